@@ -1,0 +1,75 @@
+"""The `apt-attack` command."""
+
+import argparse
+from collections.abc import Sequence
+from fractions import Fraction
+
+from apt_plugin.options import RunOptions
+from plugin_runs.errors import command_errors
+
+MODEL_HELP = "timm names, transformers names or python:FILE:NAME"
+VICTIM_HELP = f"{MODEL_HELP}; add @jpeg=75, @bits=4 or @median=3 for a defence"
+DEVICE_HELP = "auto, cpu, cuda or cuda:N (default: auto)"
+
+
+def levels(text: str) -> int | float:
+    """8-bit levels, from `16` or from a fraction of the range such as `16/255`."""
+    try:
+        value = Fraction(text) * (255 if "/" in text else 1)
+    except ZeroDivisionError:
+        raise ValueError(text) from None
+    return int(value) if value.denominator == 1 else float(value)
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="apt-attack", description="Targeted transfer attacks on image classifiers.")
+    commands = parser.add_subparsers(dest="command", required=True)
+    defaults = RunOptions()
+
+    run = commands.add_parser(
+        "run", help="attack a data set, and score the saved images", argument_default=argparse.SUPPRESS
+    )
+    add = run.add_argument
+    add("--run-dir", required=True, metavar="DIR", help="where the results go; the same command continues a run")
+    add(
+        "--data", metavar="PATH", help="an image,label,target table or a NIPS 2017 folder (default: sample photographs)"
+    )
+    add(
+        "--surrogate",
+        dest="surrogates",
+        nargs="+",
+        metavar="NAME",
+        help=f"{MODEL_HELP} (default: {defaults.surrogates[0]})",
+    )
+    add("--victims", nargs="+", metavar="NAME", help=f"{VICTIM_HELP} (default: the paper's five CNNs)")
+    add("--method", metavar="NAME", help=f"[apt-]di-ti, [apt-]rdi-ti or [apt-]odi-ti (default: {defaults.method})")
+    add("--patch-prob", type=float, metavar="P", help="share of patches restored at each step (default: the method's)")
+    add("--eps", type=levels, help=f"largest change of a pixel: 16 or 16/255 (default: {defaults.eps})")
+    add("--step-size", type=levels, metavar="LEVELS", help=f"in the same units (default: {defaults.step_size})")
+    add("--steps", type=int, metavar="N", help=f"(default: {defaults.steps})")
+    add("--size", type=int, metavar="PX", help=f"pictures are cropped square and resized (default: {defaults.size})")
+    add("--limit", type=int, metavar="N", help="attack at most N rows")
+    add("--offset", type=int, metavar="N", help="skip the first N rows")
+    add("--batch-size", type=int, metavar="N", help=f"(default: {defaults.batch_size})")
+    add("--seed", type=int, metavar="N", help=f"(default: {defaults.seed})")
+    add("--precision", choices=("auto", "fp32", "bf16"), help="of the gradients; auto is bf16 where it is native")
+    add("--device", help=DEVICE_HELP)
+
+    evaluate = commands.add_parser("evaluate", help="score a run's saved images on more models")
+    evaluate.add_argument("run_dir", metavar="DIR")
+    evaluate.add_argument("--victims", nargs="+", required=True, metavar="NAME", help=VICTIM_HELP)
+    evaluate.add_argument("--device", default="auto", help=DEVICE_HELP)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    arguments = vars(build_parser().parse_args(argv))
+    command, run_dir = arguments.pop("command"), arguments.pop("run_dir")
+    with command_errors("apt-attack"):
+        options = RunOptions(**arguments) if command == "run" else None
+        from apt_plugin.evaluation import evaluate
+        from apt_plugin.run import run
+        from apt_plugin.summary import format_summary
+
+        print(format_summary(run(run_dir, options) if options else evaluate(run_dir, **arguments)))
+        print(f"Saved in {run_dir}")

@@ -1,0 +1,92 @@
+"""Data sets: which picture, which class, which target."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from importlib.resources import files
+from pathlib import Path
+
+import torch
+from PIL import Image, ImageOps
+from torch import Tensor
+from torchvision.transforms.functional import pil_to_tensor, to_pil_image
+
+from plugin_runs.errors import require
+from plugin_runs.images import read_image
+from plugin_runs.tables import Row, read_table
+
+OWN_COLUMNS = ("image", "label", "target")
+NIPS_COLUMNS = ("ImageId", "TrueLabel", "TargetClass")
+
+# scikit-image's photographs. The labels are model-labelled, and the targets are arbitrary.
+SAMPLES = (
+    ("chelsea.png", 285, 949),  # Egyptian cat to strawberry
+    ("coffee.png", 967, 340),  # espresso to zebra
+    ("motorcycle_left.png", 670, 963),  # motor scooter to pizza
+    ("rocket.jpg", 657, 109),  # missile to brain coral
+)
+
+
+@dataclass(frozen=True)
+class Example:
+    row: int
+    id: str
+    path: Path
+    label: int
+    target: int
+
+
+def load_examples(data: str | Path | None, offset: int = 0, limit: int | None = None) -> list[Example]:
+    """Rows of a table, or of a folder's images.csv. With no `data`, the sample photographs."""
+    require(offset >= 0, f"the offset must be 0 or more, not {offset}")
+    require(limit is None or limit >= 1, f"the limit must be 1 or more, not {limit}")
+    examples = _samples() if data is None else _listed(Path(data))
+    require(offset < len(examples), f"the offset is {offset}, but the data set has {len(examples)} rows")
+    return examples[offset:][:limit]
+
+
+def read_example(example: Example, size: int) -> Image.Image:
+    """The central square, `size` pixels wide. A picture of that size is unchanged."""
+    return ImageOps.fit(read_image(example.path), (size, size), Image.Resampling.BICUBIC)
+
+
+def to_batch(images: Sequence[Image.Image], device: torch.device) -> Tensor:
+    return torch.stack([pil_to_tensor(image) for image in images]).to(device) / 255
+
+
+def to_pictures(batch: Tensor) -> list[Image.Image]:
+    return [to_pil_image(image) for image in (batch * 255).round().to("cpu", torch.uint8)]
+
+
+def _samples() -> list[Example]:
+    folder = Path(str(files("skimage") / "data"))
+    return [Example(row, name, folder / name, label, target) for row, (name, label, target) in enumerate(SAMPLES)]
+
+
+def _listed(path: Path) -> list[Example]:
+    table = path / "images.csv" if path.is_dir() else path
+    require(table.is_file(), f"no such file: {table}")
+    examples = [
+        _example(number, row, table.parent) for number, row in enumerate(read_table(table, OWN_COLUMNS, NIPS_COLUMNS))
+    ]
+    repeated = [key for key, count in Counter((item.id, item.target) for item in examples).items() if count > 1]
+    require(not repeated, f"{table} lists the same image and target twice: {repeated[:1]}")
+    return examples
+
+
+def _example(number: int, row: Row, folder: Path) -> Example:
+    is_nips = row.has_column("ImageId") and row.has_column("TrueLabel")
+    name_column, *class_columns = NIPS_COLUMNS if is_nips else OWN_COLUMNS
+    label, target = (_class_index(row, column, first=int(is_nips)) for column in class_columns)
+    require(label != target, f"{row.where}: the target is the image's own class")
+    name = row[name_column]
+    path = folder / (f"images/{name}.png" if is_nips else name.replace("\\", "/"))
+    return Example(number, name, path, label, target)
+
+
+def _class_index(row: Row, column: str, first: int) -> int:
+    number = re.fullmatch(r"([0-9]+)([.,]0{1,2})?", row[column])  # spreadsheets write 3 as 3.0 or 3,00
+    index = int(number[1]) - first if number else -1
+    require(index >= 0, f"{row.where}: {column} must be a class number counted from {first}, not {row[column]!r}")
+    return index

@@ -1,0 +1,98 @@
+"""The one iteration loop (Algorithm 1 of the paper, with projection). It knows no host."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from numbers import Integral
+
+import torch
+from torch import Tensor
+
+from apt_plugin.methods import Method
+from apt_plugin.patches import restore_patches
+from apt_plugin.surrogate import Surrogate
+from apt_plugin.transforms.di_ti import smooth
+from plugin_runs.errors import require
+
+StepObserver = Callable[[Tensor, Tensor], object]  # receives the step's gradient and the momentum
+
+
+@dataclass(frozen=True)
+class Budget:
+    """The L-infinity radius and the step size, in the caller's units."""
+
+    eps: float
+    step_size: float
+    steps: int
+
+    def __post_init__(self) -> None:
+        require(0 <= self.eps < math.inf, f"eps must be 0 or more, not {self.eps}")
+        require(0 < self.step_size < math.inf, f"the step size must be above 0, not {self.step_size}")
+        require(
+            isinstance(self.steps, Integral) and self.steps >= 1,
+            f"the number of steps must be a positive whole number, not {self.steps}",
+        )
+
+
+def perturb(
+    surrogate: Surrogate,
+    clean: Tensor,
+    labels: Tensor,
+    targeted: bool,
+    budget: Budget,
+    method: Method,
+    *,
+    unit: Tensor | float = 1.0,
+    clip: bool = True,
+    mask: Tensor | None = None,
+    on_step: StepObserver | None = None,
+) -> Tensor:
+    """Move NCHW images in [0, 1] towards `labels` if `targeted`, and otherwise away from them.
+
+    `unit` is the size of one of the budget's units on that scale. `mask` scales each pixel's step.
+    """
+    check_labels(labels, len(clean), surrogate.classes)
+    eps, step_size = budget.eps * unit, budget.step_size * unit
+    lower, upper = clean - eps, clean + eps
+    if clip:
+        lower, upper = lower.clamp(0, 1), upper.clamp(0, 1)
+    adversarial = clean.clone()
+    if method.random_start:
+        noise = torch.empty_like(clean).uniform_(-budget.eps, budget.eps) * unit
+        adversarial = (clean + (noise if mask is None else noise * mask)).clamp_(lower, upper)
+    if mask is not None:
+        step_size = step_size * mask
+
+    momentum = torch.zeros_like(clean)
+    for _ in range(budget.steps):
+        point = adversarial + method.decay * step_size * momentum if method.nesterov else adversarial
+        gradient = _gradient(surrogate, point, clean, labels, method)
+        if method.kernel is not None:
+            gradient = smooth(gradient, method.kernel)
+        # torchattacks' scale: the L1 norm over the pixel count. The floor keeps a zero gradient at zero.
+        norm = gradient.abs().mean((1, 2, 3), keepdim=True).clamp_(min=torch.finfo(gradient.dtype).tiny)
+        gradient = gradient / (-norm if targeted else norm)
+        momentum = gradient + method.decay * momentum
+        adversarial = (adversarial + step_size * momentum.sign()).clamp_(lower, upper)
+        if on_step:
+            on_step(gradient, momentum)
+    require(momentum.isfinite().all(), "the model's gradient is NaN or infinite")
+    return adversarial
+
+
+def _gradient(surrogate: Surrogate, point: Tensor, clean: Tensor, labels: Tensor, method: Method) -> Tensor:
+    point = point.detach().requires_grad_()
+    view = restore_patches(point, clean, method.patch_size, method.patch_prob)
+    if method.transform:
+        view = method.transform(view)
+        require(
+            isinstance(view, Tensor) and view.requires_grad and view.ndim == 4 and len(view) == len(point),
+            "the transform must be differentiable, and return one NCHW image for each that it is given",
+        )
+    return torch.autograd.grad(view, point, surrogate.gradient(view, labels, method.loss))[0]
+
+
+def check_labels(labels: Tensor, images: int, classes: int) -> None:
+    require(labels.shape == (images,), f"expected {images} labels, one per image, not shape {tuple(labels.shape)}")
+    wrong = labels[(labels < 0) | (labels >= classes)].tolist()
+    require(not wrong, f"the model's classes are 0 to {classes - 1}, but the labels include {sorted(set(wrong))[:5]}")

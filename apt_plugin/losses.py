@@ -1,0 +1,26 @@
+"""Losses. Each falls, image by image, as the model moves towards the given class."""
+
+from collections.abc import Callable
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+Loss = Callable[[Tensor, Tensor], Tensor]
+
+
+def logit_loss(logits: Tensor, labels: Tensor) -> Tensor:
+    """Equation 2 of the APT paper, from Zhao et al. (2021). It does not saturate."""
+    return -logits.gather(1, labels[:, None])[:, 0]
+
+
+def cross_entropy_loss(logits: Tensor, labels: Tensor) -> Tensor:
+    return F.cross_entropy(logits, labels, reduction="none")
+
+
+def margin_loss(logits: Tensor, labels: Tensor) -> Tensor:
+    """How far the best other class is ahead."""
+    return logits.scatter(1, labels[:, None], -torch.inf).amax(1) + logit_loss(logits, labels)
+
+
+LOSSES: dict[str, Loss] = {"logit": logit_loss, "ce": cross_entropy_loss, "margin": margin_loss}

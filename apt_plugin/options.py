@@ -1,0 +1,50 @@
+"""The settings of a run. This module imports nothing heavy, so that `--help` is quick."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from plugin_runs.errors import require
+
+SURROGATE = "resnet50.tv_in1k"
+FIVE_CNNS = (
+    "densenet121.tv_in1k",
+    "vgg16.tv_in1k",
+    "inception_v3.tv_in1k",
+    "mobilenetv2_100.ra_in1k",
+    "inception_resnet_v2.tf_in1k",
+)
+MAX_SIZE = 4096
+
+
+@dataclass(frozen=True)
+class RunOptions:
+    """The defaults are the paper's protocol. `eps` and `step_size` count 8-bit levels."""
+
+    data: str | Path | None = None
+    surrogates: Sequence[str] = (SURROGATE,)
+    victims: Sequence[str] = FIVE_CNNS
+    method: str = "apt-di-ti"
+    patch_prob: float | None = None
+    eps: int = 16
+    step_size: float = 2
+    steps: int = 300
+    size: int = 299
+    limit: int | None = None
+    offset: int = 0
+    batch_size: int = 8
+    seed: int = 0
+    precision: str = "auto"
+    device: str = "auto"
+
+    def __post_init__(self) -> None:
+        require(
+            self.eps in range(1, 256),
+            f"eps must be a whole number of 8-bit levels from 1 to 255, such as 16 or 16/255, not {float(self.eps):g}",
+        )
+        require(
+            0 < self.step_size <= 255, f"the step size must be above 0 and at most 255 levels, not {self.step_size}"
+        )
+        require(1 <= self.size <= MAX_SIZE, f"the size must be from 1 to {MAX_SIZE} pixels, not {self.size}")
+        require(self.batch_size >= 1, f"the batch size must be 1 or more, not {self.batch_size}")
+        require(self.steps >= 1, f"the number of steps must be 1 or more, not {self.steps}")

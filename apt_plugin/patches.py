@@ -1,0 +1,19 @@
+"""The Adversarial Perturbation Transform (equations 3-5 of the paper)."""
+
+import math
+
+import torch
+from torch import Tensor
+
+
+def restore_patches(adversarial: Tensor, clean: Tensor, size: int, share: float) -> Tensor:
+    """Put `share` of each image's square patches back to the clean pixels. Edge patches may be partial."""
+    batch, _, height, width = clean.shape
+    rows, columns = math.ceil(height / size), math.ceil(width / size)
+    count = round(share * rows * columns)
+    if not count:
+        return adversarial
+    ranks = torch.rand(batch, rows * columns).argsort(1).to(clean.device)
+    restored = (ranks < count).view(batch, 1, rows, columns)
+    restored = restored[..., torch.arange(width) // size][:, :, torch.arange(height) // size]
+    return torch.where(restored, clean, adversarial)

@@ -1,0 +1,43 @@
+"""Errors that the user can fix, and how commands show them."""
+
+import sys
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+
+
+class InputError(ValueError):
+    """A setting, file or model that cannot be used. The message names the cause."""
+
+
+def require(condition: object, message: str) -> None:
+    if not condition:
+        raise InputError(message)
+
+
+def require_choice(what: str, value: object, choices: Collection[str]) -> None:
+    require(value in list(choices), f"unknown {what} {value!r}; choose from {', '.join(choices)}")
+
+
+@contextmanager
+def loading(what: str) -> Iterator[None]:
+    """Name what was being loaded. Model hubs and decoders raise too many types to list."""
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:
+        cause = str(error).strip().partition("\n")[0]
+        raise InputError(f"cannot load {what}: {type(error).__name__}: {cause}") from error
+
+
+@contextmanager
+def command_errors(command: str) -> Iterator[None]:
+    """End a command with one line in place of a traceback."""
+    try:
+        yield
+    except (InputError, OSError) as error:
+        print(f"{command}: error: {error}", file=sys.stderr)
+        raise SystemExit(2) from None
+    except KeyboardInterrupt:
+        print(f"{command}: interrupted; finished examples are saved", file=sys.stderr)
+        raise SystemExit(130) from None

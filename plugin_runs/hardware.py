@@ -1,0 +1,40 @@
+"""Device and precision choice."""
+
+import platform
+from typing import Any
+
+import torch
+
+from plugin_runs.errors import loading, require_choice
+
+PRECISIONS = ("auto", "fp32", "bf16")
+
+
+def choose_device(name: str = "auto") -> torch.device:
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    with loading(f"device {name!r}"):
+        return torch.empty(0, device=name).device
+
+
+def has_native_bf16(device: torch.device) -> bool:
+    """Emulated bf16 runs, but slower than fp32."""
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device) >= (8, 0)
+    return device.type == "cpu" and (torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported())
+
+
+def choose_dtype(precision: str, device: torch.device) -> torch.dtype:
+    require_choice("precision", precision, PRECISIONS)
+    use_bf16 = precision == "bf16" or (precision == "auto" and has_native_bf16(device))
+    return torch.bfloat16 if use_bf16 else torch.float32
+
+
+def describe_hardware(device: torch.device) -> dict[str, Any]:
+    return {
+        "device": torch.cuda.get_device_name(device) if device.type == "cuda" else device.type,
+        "machine": platform.machine(),
+        "system": platform.system(),
+        "threads": torch.get_num_threads(),
+        "native_bf16": has_native_bf16(device),
+    }

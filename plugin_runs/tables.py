@@ -1,0 +1,79 @@
+"""Read users' tables: CSV as spreadsheets save it, or JSON Lines."""
+
+import csv
+import io
+import json
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+from plugin_runs.errors import InputError, loading, require
+
+MAX_ROWS = 100_000
+HEADER_SEARCH_ROWS = 20
+
+
+@dataclass(frozen=True)
+class Row:
+    where: str  # file and line, for messages
+    cells: dict[str, str]
+
+    def optional(self, column: str) -> str:
+        return self.cells.get(_column_key(column), "")
+
+    def __getitem__(self, column: str) -> str:
+        require(self.optional(column), f"{self.where}: no value for {column!r}")
+        return self.optional(column)
+
+    def has_column(self, column: str) -> bool:
+        return _column_key(column) in self.cells
+
+
+def read_table(path: Path, *layouts: Sequence[str]) -> list[Row]:
+    """The rows of a table whose header has every column of one of `layouts`."""
+    with loading(f"{path} as a UTF-8 table"):
+        text = path.read_text(encoding="utf-8-sig")
+        is_json = path.suffix.lower() in (".jsonl", ".ndjson")
+        rows = list(islice(_json_rows(path, text) if is_json else _csv_rows(path, text, layouts), MAX_ROWS + 1))
+    require(rows, f"{path} has no rows")
+    require(len(rows) <= MAX_ROWS, f"{path} has more than the limit of {MAX_ROWS:,} rows")
+    return rows
+
+
+def _column_key(name: str) -> str:
+    return re.sub(r"[\s_-]", "", name).lower()
+
+
+def _json_rows(path: Path, text: str) -> Iterator[Row]:
+    for number, line in enumerate(text.split("\n"), 1):
+        if line.strip():
+            where = f"{path}, line {number}"
+            with loading(f"{where} as a JSON object"):
+                items = json.loads(line).items()
+            yield Row(where, {_column_key(key): str(value).strip() for key, value in items if value is not None})
+
+
+def _csv_rows(path: Path, text: str, layouts: Sequence[Sequence[str]]) -> Iterator[Row]:
+    wanted = [set(map(_column_key, layout)) for layout in layouts]
+    for delimiter in ",;\t":
+        reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+        candidates = (list(map(_column_key, cells)) for cells in islice(reader, HEADER_SEARCH_ROWS))
+        header = next((names for names in candidates if any(keys <= set(names) for keys in wanted)), None)
+        if header:
+            break
+    else:
+        expected = " or ".join(",".join(layout) for layout in layouts)
+        raise InputError(f"{path} has no header with the columns {expected}")
+    named = [name for name in header if name]
+    require(len(set(named)) == len(named), f"{path} has two columns with the same name")
+    for raw_cells in reader:
+        cells = [cell.strip() for cell in raw_cells]
+        if any(cells) and list(map(_column_key, cells)) != header:
+            where = f"{path}, line {reader.line_num}"
+            require(
+                not any(cells[len(header) :]),
+                f"{where} has more cells than the header; quote text that contains {delimiter!r}",
+            )
+            yield Row(where, dict.fromkeys(named, "") | dict(zip(header, cells, strict=False)))
