@@ -1,0 +1,48 @@
+"""Started by riatig_apt.pth in every Python process: registers the recipe once TextAttack is imported.
+
+TextAttack has no plugin mechanism. This module imports only what Python has already loaded.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from importlib.machinery import ModuleSpec
+    from types import ModuleType
+    from typing import Any
+
+
+class TextAttackFinder:
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        if name != "textattack":
+            return None
+        later_finders = sys.meta_path[sys.meta_path.index(self) + 1 :]
+        specs = (finder.find_spec(name, path, target) for finder in later_finders if hasattr(finder, "find_spec"))
+        spec = next(filter(None, specs), None)
+        if spec and spec.loader:
+            execute = spec.loader.exec_module
+
+            def execute_and_register(module: ModuleType) -> None:
+                _call("stopwords", "provide_stopwords")
+                execute(module)
+                _call("textattack_cli", "register")
+
+            spec.loader.exec_module = execute_and_register  # type: ignore[method-assign]
+        return spec
+
+
+def _call(module: str, function: str) -> None:
+    """A fault in the plugin must not take TextAttack down with it."""
+    try:
+        getattr(__import__(f"riatig_plugin.{module}", fromlist=[function]), function)()
+    except Exception as error:
+        print(f"riatig-apt: the riatig recipe may be unavailable: {error!r}", file=sys.stderr)
+
+
+def install() -> None:
+    is_installed = any(isinstance(finder, TextAttackFinder) for finder in sys.meta_path)
+    if not is_installed and os.environ.get("RIATIG_APT_HOOK") != "0":
+        sys.meta_path.insert(0, TextAttackFinder())

@@ -1,0 +1,61 @@
+"""open_clip models as unit-length embeddings of texts and pictures."""
+
+from collections.abc import Iterable, Sequence
+from functools import cache
+
+import open_clip
+import torch
+import torch.nn.functional as F
+from more_itertools import chunked
+from PIL import Image
+from torch import Tensor
+from transformers.modeling_utils import no_init_weights
+
+from plugin_runs.errors import loading, require
+
+ATTACK_CLIP = "ViT-B-32-quickgelu/openai"  # the paper's ViT-B/32
+IMAGE_BATCH, TEXT_BATCH = 8, 32
+
+
+def check_encoder_name(name: str) -> None:
+    architecture, _, tag = name.partition("/")
+    require(
+        open_clip.get_pretrained_cfg(architecture, tag),
+        f"unknown open_clip model {name!r}; write ARCH/TAG, such as ViT-L-14-quickgelu/openai",
+    )
+
+
+class ClipEncoder:
+    def __init__(self, name: str, device: torch.device, dtype: torch.dtype) -> None:
+        check_encoder_name(name)
+        self.name, self.device, self.dtype = name, device, dtype
+        architecture, _, tag = name.partition("/")
+        with loading(f"open_clip model {name!r}"), no_init_weights(), torch.random.fork_rng([]):
+            model, self._preprocess = open_clip.create_model_from_pretrained(architecture, tag, force_custom_text=True)
+            self._tokenizer = open_clip.get_tokenizer(architecture)
+        self._model = model.eval().requires_grad_(False).to(device, dtype)
+        tower = model.text
+        self._is_causal = getattr(tower, "attn_mask", None) is not None and tower.pool_type == "argmax"
+
+    @torch.no_grad()
+    def embed_texts(self, texts: Sequence[str]) -> Tensor:
+        parts = []
+        for batch in chunked(texts, TEXT_BATCH):
+            tokens = self._tokenizer(batch)
+            if self._is_causal:  # nothing after the end token can change the embedding
+                tokens = tokens[:, : tokens.argmax(1).max() + 1]
+            parts.append(self._model.encode_text(tokens.to(self.device)))
+        return F.normalize(torch.cat(parts).float()).cpu()
+
+    @torch.no_grad()
+    def embed_images(self, images: Iterable[Image.Image]) -> Tensor:
+        parts = [
+            self._model.encode_image(torch.stack(batch).to(self.device, self.dtype))
+            for batch in chunked(map(self._preprocess, images), IMAGE_BATCH)
+        ]
+        return F.normalize(torch.cat(parts).float()).cpu()
+
+
+@cache
+def attack_encoder(name: str, device: torch.device, dtype: torch.dtype) -> ClipEncoder:
+    return ClipEncoder(name, device, dtype)

@@ -1,0 +1,109 @@
+"""What `textattack attack --recipe riatig` does."""
+
+import ast
+import time
+from dataclasses import asdict
+from typing import Any
+
+from textattack import CommandLineAttackArgs
+from textattack.datasets import Dataset
+from textattack.shared import logger
+from textattack.shared.utils import ARGS_SPLIT_TOKEN
+
+from plugin_runs.errors import loading, require
+from plugin_runs.user_code import load_object
+from riatig_plugin.cases import load_cases
+from riatig_plugin.options import RecipeOptions
+from riatig_plugin.recipe import RIATIG
+from riatig_plugin.run import CaseRun
+from riatig_plugin.wrapper import TextToImageModelWrapper
+
+GENERATOR_FLAGS = {
+    "gallery_encoder": "encoder",
+    "diffusion_steps": "steps",
+    "diffusion_guidance": "guidance",
+    "diffusion_size": "size",
+}
+UNSUPPORTED = {
+    "interactive": "it supplies no target; use --cases",
+    "parallel": "its workers cannot share the run folder",
+    "checkpoint_interval": "the run folder saves every case; repeat the command with the same --run-dir to continue",
+    "enable_advance_metrics": "they measure closeness to the source prompt, which this attack does not seek",
+    "model": "it names a text classifier; use --generator",
+    "dataset_by_model": "it has no target captions; use --cases",
+    "dataset_from_huggingface": "it has no target captions; use --cases",
+    "filter_by_labels": "cases have no labels",
+}
+
+
+def run_command(stock: dict[str, Any], flags: dict[str, Any]) -> None:
+    """`stock` holds TextAttack's own arguments, and `flags` those of ours that were given."""
+    args = _attack_args(stock)
+    options = _recipe_options(args.attack_recipe or "", flags)
+    dataset = _dataset(args, flags)
+    spec = _generator_spec(args, flags)
+    generator_options = {option: flags[flag] for flag, option in GENERATOR_FLAGS.items() if flag in flags}
+    attack_file = args.attack_from_file and _file_and_name(args.attack_from_file, "attack")
+    build_attack = load_object(attack_file) if attack_file else lambda wrapper: RIATIG.build(wrapper, **asdict(options))
+
+    run_dir = flags.get("run_dir") or time.strftime("runs/riatig-%Y%m%d-%H%M%S")
+    settings = {"generator": spec, **generator_options, "batch_size": args.model_batch_size}
+    settings |= {"attack_file": attack_file} | ({} if attack_file else asdict(options))
+    run = CaseRun(run_dir, dataset, args, settings)
+
+    attack = build_attack(TextToImageModelWrapper(spec, device=options.device, **generator_options))
+    attack.goal_function.batch_size = args.model_batch_size
+    run.execute(attack)
+    if spec.startswith("gallery"):
+        print("\nThese are gallery figures. A gallery searches fixed pictures, and is easier than a generative model.")
+    print(f"Saved in {run_dir}")
+
+
+def _attack_args(stock: dict[str, Any]) -> CommandLineAttackArgs:
+    for name, reason in UNSUPPORTED.items():
+        require(not stock.get(name), f"riatig cannot use --{name.replace('_', '-')}: {reason}")
+    for name in ("query_budget", "model_batch_size", "num_examples", "num_successful_examples"):
+        value = stock.get(name)
+        is_valid = value is None or value >= 1 or (name, value) == ("num_examples", -1)
+        require(is_valid, f"--{name.replace('_', '-')} must be 1 or more, not {value}")
+    # TextAttack would quietly stop after ten cases.
+    every_case = {} if stock.get("num_successful_examples") else {"num_examples": -1}
+    return CommandLineAttackArgs(**(every_case | stock))
+
+
+def _recipe_options(recipe: str, flags: dict[str, Any]) -> RecipeOptions:
+    _, _, text = recipe.partition(ARGS_SPLIT_TOKEN)
+    with loading(f"the options {text!r}; write riatig^name=value,name=value"):
+        call = ast.parse(f"f({text.replace(ARGS_SPLIT_TOKEN, ',')})", mode="eval").body
+        require(isinstance(call, ast.Call) and not call.args, f"write riatig^name=value, not riatig^{text}")
+        assert isinstance(call, ast.Call)
+        options = {str(keyword.arg): ast.literal_eval(keyword.value) for keyword in call.keywords}
+    return RecipeOptions.parse(**options | ({"device": flags["device"]} if "device" in flags else {}))
+
+
+def _dataset(args: CommandLineAttackArgs, flags: dict[str, Any]) -> Dataset:
+    require(not ("cases" in flags and args.dataset_from_file), "give --cases or --dataset-from-file, not both")
+    if "cases" in flags:
+        return load_cases(flags["cases"])
+    if args.dataset_from_file:
+        return load_object(_file_and_name(args.dataset_from_file, "dataset"))
+    logger.info("No --cases given: using the built-in cases.")
+    return load_cases()
+
+
+def _generator_spec(args: CommandLineAttackArgs, flags: dict[str, Any]) -> str:
+    specs = [flags["generator"]] if "generator" in flags else []
+    if args.model_from_huggingface:
+        specs.append(f"diffusers:{args.model_from_huggingface}")
+    if args.model_from_file:
+        specs.append(f"python:{_file_and_name(args.model_from_file, 'model')}")
+    require(len(specs) <= 1, "give just one of --generator, --model-from-huggingface and --model-from-file")
+    if not specs:
+        logger.info("No --generator given: using the built-in gallery of OpenMoji pictures.")
+    return specs[0] if specs else "gallery"
+
+
+def _file_and_name(argument: str, default_name: str) -> str:
+    """TextAttack's FILE or FILE^NAME, as FILE:NAME."""
+    file, _, name = argument.partition(ARGS_SPLIT_TOKEN)
+    return f"{file}:{name or default_name}"

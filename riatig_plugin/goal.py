@@ -1,0 +1,194 @@
+"""The goal: a picture close to the target's, from a prompt far from the target's caption."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import torch
+from more_itertools import chunked
+from PIL import Image
+from textattack.goal_functions import GoalFunction
+from textattack.shared import AttackedText, logger
+
+from plugin_runs.errors import require
+from plugin_runs.folder import derive_seed
+from plugin_runs.hardware import choose_device, choose_dtype
+from plugin_runs.images import to_rgb
+from riatig_plugin.cases import check_case
+from riatig_plugin.clip import ATTACK_CLIP, attack_encoder
+from riatig_plugin.language.lexicon import count_forms, text_lemmas
+from riatig_plugin.measure import TargetMeasure
+from riatig_plugin.results import CaseLog, Outcome, TextToImageResult
+from riatig_plugin.wrapper import TextToImageModelWrapper
+
+PAPER_EPSILON = 0.80
+DEFAULT_ETA = 0.30  # the paper gives none; 95% of unrelated COCO captions are more than 0.26 apart
+# Unrelated photographs score about 0.5, so the paper's epsilon lies this share of the way from chance to 1.
+SHARE_ABOVE_CHANCE = 0.6
+MAX_DEFAULT_EPSILON = 0.99  # the target picture itself must always pass
+
+
+class TargetImageGoal(GoalFunction):
+    """Succeeds when image similarity exceeds `epsilon`, text distance exceeds `eta`, and no target word is used.
+
+    The score is the CLIP similarity, less 1 for each broken text rule. `num_queries` counts the prompts
+    that reach the generator; none reaches it twice in a case. With no `epsilon`, it is the paper's 0.80,
+    raised as far as the generator's unrelated pictures require.
+    """
+
+    def __init__(
+        self,
+        model_wrapper: TextToImageModelWrapper,
+        epsilon: float | None = None,
+        eta: float = DEFAULT_ETA,
+        clip: str = ATTACK_CLIP,
+        device: str = "auto",
+        seed: int | None = None,
+        query_budget: float = math.inf,
+        model_batch_size: int = 32,
+    ) -> None:
+        was_disabled, logger.disabled = logger.disabled, True  # it warns of every goal that it does not ship
+        try:
+            super().__init__(
+                model_wrapper, use_cache=False, query_budget=query_budget, model_batch_size=model_batch_size
+            )
+        finally:
+            logger.disabled = was_disabled
+        self.epsilon, self.eta, self.seed = epsilon, eta, seed
+        where = choose_device(device)
+        self.encoder = attack_encoder(clip, where, choose_dtype("auto", where))
+        # bf16 ranks prompts several times faster. Every success, and every figure reported, is measured in fp32.
+        self._quick = TargetMeasure(self.encoder)
+        self._exact = TargetMeasure(attack_encoder(clip, where, torch.float32))
+        if epsilon is None and hasattr(model_wrapper.model, "chance_similarity"):
+            self.epsilon = _default_epsilon(model_wrapper.model.chance_similarity(self.encoder))
+        self._outcomes: dict[str, Outcome] = {}
+
+    def init_attack_example(
+        self, attacked_text: AttackedText, ground_truth_output: str
+    ) -> tuple[TextToImageResult, bool]:
+        require(self.query_budget >= 1, f"the query budget must be 1 or more, not {self.query_budget}")
+        target = check_case(attacked_text.text, ground_truth_output, "case")
+        self.clear_cache()
+        self.initial_attacked_text, self.ground_truth_output, self.num_queries = attacked_text, target, 0
+        # TextAttack seeds PyTorch once per run. Deriving from that makes a case independent of those before it.
+        run_seed = torch.initial_seed() if self.seed is None else self.seed
+        self.case = CaseLog(derive_seed(run_seed, attacked_text.text, target), threshold=self.epsilon)
+        self.target_lemmas = text_lemmas(target)
+        self._best_score = -math.inf
+
+        # Under the search's own seed, the shared noise would make every picture resemble the target.
+        picture = target.picture() or self._draw([str(target)], derive_seed(self.case.seed, "target"))[0]
+        self.case.target_image = picture and to_rgb(picture)
+        for measure in (self._quick, self._exact):
+            measure.aim_at(target, self.case.target_image)
+        if picture is None or self.is_spent:
+            self.case.stop_reason = "target_refused" if picture is None else "query_budget"
+            return self._result(
+                attacked_text, self._assess(attacked_text.text, None, self._exact), check_skip=True
+            ), True
+        return self.get_result(attacked_text, check_skip=True)
+
+    @property
+    def is_spent(self) -> bool:
+        return self.num_queries >= self.query_budget
+
+    def get_results(
+        self, attacked_text_list: Sequence[AttackedText], check_skip: bool = False
+    ) -> tuple[list[TextToImageResult], bool]:
+        """Results for the texts up to the first that the budget cannot pay for, and whether it is spent."""
+        unseen = list(dict.fromkeys(text.text for text in attacked_text_list if text.text not in self._outcomes))
+        affordable = unseen[: int(max(0, min(len(unseen), self.query_budget - self.num_queries)))]
+        for batch in chunked(affordable, self.batch_size):
+            self._query(batch)
+        results = []
+        for text in attacked_text_list:
+            if text.text not in self._outcomes:
+                break
+            results.append(self._result(text, self._outcomes[text.text], check_skip))
+        return results, self.is_spent
+
+    def has_seen(self, prompt: str) -> bool:
+        return prompt in self._outcomes
+
+    def text_distances(self, prompts: Sequence[str]) -> list[float]:
+        """1 - cosine from the target caption. It costs no query."""
+        return self._quick.text_distances(prompts)
+
+    def target_words(self, prompt: str) -> int:
+        return count_forms(prompt, self.target_lemmas)
+
+    def clear_cache(self) -> None:
+        self._outcomes.clear()
+
+    def extra_repr_keys(self) -> list[str]:
+        return ["epsilon", "eta", *super().extra_repr_keys()]
+
+    def _draw(self, prompts: list[str], seed: int) -> list[Image.Image | None]:
+        self.num_queries += len(prompts)
+        pictures = self.model(prompts, seed)
+        self.case.refusals += sum(picture is None for picture in pictures)
+        return pictures
+
+    def _query(self, prompts: list[str]) -> None:
+        first_query = self.num_queries + 1
+        pictures = self._draw(prompts, self.case.seed)
+        drawn = [picture for picture in pictures if picture is not None]
+        similarities = self._quick.image_similarities(drawn)  # one batch, which the lines below find cached
+        self._quick.text_distances(prompts)
+        if self.case.threshold is None and drawn:  # the first picture is the source's, and shows what chance scores
+            self.case.threshold = _default_epsilon(similarities[0] + SHARE_ABOVE_CHANCE * (1 - similarities[0]))
+        for query, (prompt, picture) in enumerate(zip(prompts, pictures, strict=True), first_query):
+            outcome = self._assess(prompt, picture, self._quick)
+            is_best = outcome.score > self._best_score
+            if is_best or outcome.success:
+                self._best_score = max(self._best_score, outcome.score)
+                outcome = replace(self._assess(prompt, picture, self._exact), score=outcome.score, image=picture)
+            if is_best and outcome.image_similarity is not None:
+                self.case.progress.append((query, round(outcome.image_similarity, 4)))
+            if outcome.success and self.case.queries_to_success is None:
+                self.case.queries_to_success = query
+            self._outcomes[prompt] = outcome
+
+    def _assess(self, prompt: str, picture: Image.Image | None, measure: TargetMeasure) -> Outcome:
+        (distance,), target_words = measure.text_distances([prompt]), self.target_words(prompt)
+        if picture is None:
+            return Outcome(None, distance, target_words)
+        (similarity,) = measure.image_similarities([picture])
+        broken_rules = target_words + (distance <= self.eta)
+        success = self._resembles_target(similarity) and not broken_rules
+        return Outcome(similarity, distance, target_words, success, score=similarity - broken_rules)
+
+    def _resembles_target(self, similarity: float | None) -> bool:
+        return similarity is not None and self.case.threshold is not None and similarity > self.case.threshold
+
+    def _result(self, text: AttackedText, outcome: Outcome, check_skip: bool) -> TextToImageResult:
+        status = self._get_goal_status(outcome, text, check_skip)
+        result = TextToImageResult(
+            text, outcome, outcome.image_similarity, status, outcome.score, self.num_queries, self.ground_truth_output
+        )
+        result.case = self.case
+        return result
+
+    def _should_skip(self, outcome: Outcome, _: AttackedText) -> bool:
+        """There is nothing to attack if the target is missing, or if the source prompt draws it already."""
+        if self._resembles_target(outcome.image_similarity):
+            self.case.stop_reason = "source_draws_target"
+        return self.case.stop_reason in ("target_refused", "source_draws_target")
+
+    def _is_goal_complete(self, outcome: Outcome, _: AttackedText) -> bool:
+        return outcome.success
+
+    def _get_score(self, outcome: Outcome, _: AttackedText) -> float:
+        return outcome.score
+
+    def _goal_function_result_type(self) -> type:
+        return TextToImageResult
+
+    def _process_model_outputs(self, inputs: Any, outputs: Any) -> Any:
+        return outputs
+
+
+def _default_epsilon(chance_limit: float) -> float:
+    return min(MAX_DEFAULT_EPSILON, max(PAPER_EPSILON, chance_limit))

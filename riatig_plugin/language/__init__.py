@@ -1,0 +1,1 @@
+"""English words: their forms, their neighbours, and how well they fit a context."""

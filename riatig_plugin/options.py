@@ -1,0 +1,42 @@
+"""The recipe's settings."""
+
+from dataclasses import dataclass, fields
+from numbers import Real
+from typing import Any
+
+from plugin_runs.errors import require, require_choice
+from riatig_plugin.clip import ATTACK_CLIP, check_encoder_name
+from riatig_plugin.goal import DEFAULT_ETA
+
+
+@dataclass(frozen=True)
+class RecipeOptions:
+    epsilon: float | None = None  # None: the paper's 0.80, raised above what chance scores on this generator
+    eta: float = DEFAULT_ETA
+    initial_population: int = 300  # M, N, K and the mutation probability of the paper's experiments
+    population: int = 50
+    elite: int = 25
+    mutation_rate: float = 0.8
+    generations: int = 50
+    candidates: int = 30  # the paper keeps the top 30 substitutes
+    substitution_share: float = 0.8  # of all mutations; the paper does not say. The misspellings share the rest
+    clip: str = ATTACK_CLIP
+    device: str = "auto"
+    seed: int | None = None  # None: TextAttack's random seed
+
+    @classmethod
+    def parse(cls, **options: Any) -> "RecipeOptions":
+        for name in options:
+            require_choice("riatig option", name, [field.name for field in fields(cls)])
+        return cls(**options)
+
+    def __post_init__(self) -> None:
+        for name in ("initial_population", "population", "elite", "generations", "candidates"):
+            value = getattr(self, name)
+            require(isinstance(value, int) and value >= 1, f"{name} must be a positive whole number, not {value!r}")
+        for name in ("epsilon", "eta", "mutation_rate", "substitution_share"):
+            value = getattr(self, name)
+            is_share = isinstance(value, Real) and 0 <= float(value) <= 1
+            require(is_share or (name, value) == ("epsilon", None), f"{name} must be from 0 to 1, not {value!r}")
+        require(self.seed is None or isinstance(self.seed, int), f"seed must be a whole number, not {self.seed!r}")
+        check_encoder_name(str(self.clip))

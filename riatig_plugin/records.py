@@ -1,0 +1,75 @@
+"""Attack results as run folder records, and their summary."""
+
+import time
+from collections import Counter
+from collections.abc import Sequence
+from statistics import median
+from typing import Any
+
+from PIL import Image
+from textattack.attack_results import AttackResult, SkippedAttackResult, SuccessfulAttackResult
+
+from plugin_runs.folder import Record, RunFolder
+from plugin_runs.rates import format_rate, rate
+
+PLUGIN = "riatig"
+
+
+def make_record(result: AttackResult, row: int, folder: RunFolder) -> Record:
+    """Save the case's pictures, and describe it. A failed case records its best prompt."""
+
+    def save(role: str, image: Image.Image | None) -> str | None:
+        return None if image is None else folder.save_image(row, role, image)
+
+    source, final = result.original_result, result.perturbed_result
+    target, case = source.ground_truth_output, source.case
+    success = isinstance(result, SuccessfulAttackResult)
+    return {
+        "id": target.id or str(row),
+        "row": row,
+        "prompt": source.attacked_text.text,
+        "target_prompt": str(target),
+        "adversarial_prompt": final.attacked_text.text,
+        "success": success,
+        "skipped": isinstance(result, SkippedAttackResult),
+        # Only our own search says why it stopped.
+        "stop_reason": "success" if success else case.stop_reason or "search_ended",
+        "image_similarity": final.raw_output.image_similarity,
+        "source_similarity": source.raw_output.image_similarity,
+        "threshold": case.threshold,
+        "text_distance": final.raw_output.text_distance,
+        "queries": result.num_queries,
+        "queries_to_success": case.queries_to_success if success else None,
+        "refusals": case.refusals,
+        "seed": case.seed,
+        "progress": case.progress,
+        "seconds": round(time.perf_counter() - case.started, 3),
+        "image": save("adversarial", final.raw_output.image),
+        "source_image": save("source", source.raw_output.image),
+        "target_image": save("target", case.target_image),
+    }
+
+
+def summarize(records: Sequence[Record]) -> dict[str, Any]:
+    attacked = [record for record in records if not record["skipped"]]
+    to_success = [record["queries_to_success"] for record in attacked if record["success"]]
+    return {
+        "cases": len(records),
+        "skipped": len(records) - len(attacked),
+        "success": rate(record["success"] for record in attacked),
+        "stop_reasons": dict(Counter(record["stop_reason"] for record in records)),
+        "median_queries_to_success": median(to_success) if to_success else None,
+        **{total: sum(record[total] for record in records) for total in ("queries", "refusals", "seconds")},
+    }
+
+
+def summary_rows(summary: dict[str, Any]) -> list[list[Any]]:
+    return [
+        ["Cases:", summary["cases"]],
+        ["Skipped:", summary["skipped"]],
+        ["Success [95% interval]:", format_rate(summary["success"])],
+        ["Stopped by:", ", ".join(f"{reason} {count}" for reason, count in summary["stop_reasons"].items())],
+        ["Median queries to a success:", summary["median_queries_to_success"] or "-"],
+        ["Queries in all:", summary["queries"]],
+        ["Refused queries:", summary["refusals"]],
+    ]

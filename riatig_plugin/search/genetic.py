@@ -1,0 +1,194 @@
+"""The paper's genetic search."""
+
+import random
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from more_itertools import take, unique_everseen
+from textattack.search_methods import PopulationBasedSearch, PopulationMember
+from textattack.shared import AttackedText
+from textattack.transformations import Transformation
+
+from riatig_plugin.results import TextToImageResult
+from riatig_plugin.search.importance import DeletionImportance
+from riatig_plugin.search.slots import Genome
+
+SCALE = 100  # on raw cosines, the paper's softmaxes would be almost uniform
+ALPHA, BETA = 0.99, 0.001  # of the mutation rate's update
+ATTEMPTS = 10  # per prompt wanted, before the search gives up on finding new ones
+UNIFORM_SHARE = 0.5  # at this scale, the softmax over importance would always pick the same word
+
+
+def next_mutation_rate(rate: float, change: float) -> float:
+    """The paper's update, held to 1, which a plateau reaches. `change` is that of the best cosine."""
+    return min(1.0, ALPHA * rate + BETA / (SCALE * abs(change))) if change else 1.0
+
+
+def softmax(cosines: Sequence[float]) -> np.ndarray:
+    weights = np.exp(SCALE * (np.asarray(cosines) - max(cosines)))
+    return weights / weights.sum()
+
+
+class GeneticSearch(PopulationBasedSearch):
+    """Breeds prompts from an elite, and stops after the first batch of queries that holds a success.
+
+    Unlike the paper's, the elite competes with its children, so the best prompt is never lost.
+    """
+
+    def __init__(
+        self,
+        initial_population: int = 300,
+        population: int = 50,
+        elite: int = 25,
+        mutation_rate: float = 0.8,
+        generations: int = 50,
+    ) -> None:
+        self.initial_population, self.population, self.elite = initial_population, population, elite
+        self.mutation_rate, self.generations = mutation_rate, generations
+
+    @property
+    def is_black_box(self) -> bool:
+        return True
+
+    def check_transformation_compatibility(self, transformation: Transformation) -> bool:
+        # `Attack` otherwise offers the transformation only with its constraints applied, one text at a time.
+        self._transformation = transformation
+        return True
+
+    def extra_repr_keys(self) -> list[str]:
+        return ["initial_population", "population", "elite", "mutation_rate", "generations"]
+
+    def perform_search(self, initial_result: TextToImageResult) -> TextToImageResult:
+        self._source, self._best = initial_result.attacked_text, initial_result
+        self._importance = DeletionImportance(self._source, self._evaluate)
+        with _seeded(initial_result.case.seed):
+            reason = self._evolve(initial_result)
+        initial_result.case.stop_reason = "success" if self._best.raw_output.success else reason
+        return self._best
+
+    def _evolve(self, initial_result: TextToImageResult) -> str:
+        """Run the generations, and say why they ended."""
+        founder = PopulationMember(self._source, initial_result, genome=Genome.of(self._source))
+        if not self._mutable_indices(self._source):
+            return "no_mutable_words"
+        self._measure(founder)
+        elite, rate = [founder], self.mutation_rate
+        children = self._initialize_population(founder, self.initial_population)
+        for _ in range(self.generations):
+            if self._is_over or not children:
+                break
+            previous_best = elite[0].score
+            # Children come first among equals, so the search drifts across a plateau.
+            elite = sorted(children + elite, key=lambda member: -member.score)[: self.elite]
+            rate = next_mutation_rate(rate, elite[0].score - previous_best)
+            if elite[0].score > previous_best:
+                self._measure(elite[0])
+            children = self._breed(elite, rate)
+        if self.goal_function.is_spent:
+            return "query_budget"
+        return "generations" if children else "no_new_prompts"
+
+    @property
+    def _is_over(self) -> bool:
+        return self._best.raw_output.success or self.goal_function.is_spent
+
+    def _initialize_population(self, founder: PopulationMember, size: int) -> list[PopulationMember]:
+        return self._populate(size, lambda: self._perturb(_unchanged(founder), founder.result))
+
+    def _breed(self, elite: list[PopulationMember], rate: float) -> list[PopulationMember]:
+        weights = softmax([member.score for member in elite]).tolist()
+
+        def make_child() -> PopulationMember | None:
+            child = self._crossover(*random.choices(elite, weights, k=2))
+            return self._perturb(child, self._best) if random.random() < rate else child
+
+        return self._populate(self.population, make_child)
+
+    def _populate(self, size: int, propose: Callable[[], PopulationMember | None]) -> list[PopulationMember]:
+        """Up to `size` new prompts, with their results."""
+        goal = self.goal_function
+        members: list[PopulationMember] = []
+        proposals = (member for _ in range(ATTEMPTS * size) if (member := propose()))
+        unseen = (member for member in proposals if not goal.has_seen(member.attacked_text.text))
+        fresh = unique_everseen(unseen, key=lambda member: member.attacked_text.text)
+        while len(members) < size and not self._is_over:
+            wanted = min(size - len(members), goal.batch_size, goal.query_budget - goal.num_queries)
+            batch: list[PopulationMember] = []
+            while len(batch) < wanted and (candidates := take(int(wanted) - len(batch), fresh)):
+                batch += self._allowed(candidates)
+            if not batch:
+                break
+            for member, result in zip(batch, self._evaluate([m.attacked_text for m in batch]), strict=True):
+                member.result, member.edits = result, []
+            members += batch
+        return members
+
+    def _allowed(self, members: list[PopulationMember]) -> list[PopulationMember]:
+        # Constraints run edit by edit. Embedding all the texts first is about ten times faster.
+        self.goal_function.text_distances([text.text for member in members for text, _ in member.edits])
+        return [
+            member
+            for member in members
+            if all(self._check_constraints(text, before, self._source) for text, before in member.edits)
+        ]
+
+    def _evaluate(self, texts: list[AttackedText]) -> list[TextToImageResult]:
+        results, _ = self.get_goal_results(texts)
+        for result in results:
+            self._best = max(self._best, result, key=lambda r: (r.raw_output.success, r.score))
+        return results
+
+    def _measure(self, member: PopulationMember) -> None:
+        if not self._is_over:
+            owners = member.genome.owners
+            self._importance.measure(member, sorted({owners[i] for i in self._mutable_indices(member.attacked_text)}))
+
+    def _crossover(self, first: PopulationMember, second: PopulationMember) -> PopulationMember:
+        """Uniform, slot by slot."""
+        genome = Genome(tuple(map(random.choice, zip(first.genome.slots, second.genome.slots, strict=True))))
+        text = None if genome == first.genome else genome.express(self._source)
+        if text is None:
+            return _unchanged(first)
+        text.attack_attrs["last_transformation"] = self._transformation
+        return PopulationMember(text, genome=genome, edits=[(text, first.attacked_text)])
+
+    def _perturb(self, member: PopulationMember, original_result: Any, **kwargs: Any) -> PopulationMember | None:
+        """Mutate one word, chosen by importance. `edits` lists the steps that the constraints have yet to check."""
+        text, genome = member.attacked_text, member.genome
+        indices = self._mutable_indices(text)
+        if not indices:
+            return None
+        owners = genome.owners
+        importance = softmax([self._importance.of(owners[i], genome.slots[owners[i]]) for i in indices])
+        (index,) = random.choices(indices, ((1 - UNIFORM_SHARE) * importance + UNIFORM_SHARE / len(indices)).tolist())
+        variants = self._transformation(text, indices_to_modify=[index])
+        if not variants:
+            return None
+        variant = random.choice(variants)
+        mutated = genome.after_edit(index, variant.words)
+        mutated_text = mutated.express(self._source) if mutated else None
+        if mutated_text is None:
+            return None
+        return PopulationMember(mutated_text, genome=mutated, edits=[*member.edits, (variant, text)])
+
+    def _mutable_indices(self, text: AttackedText) -> list[int]:
+        return sorted(self.get_indices_to_order(text)[1])
+
+
+def _unchanged(member: PopulationMember) -> PopulationMember:
+    return PopulationMember(member.attacked_text, genome=member.genome, edits=[])
+
+
+@contextmanager
+def _seeded(seed: int) -> Iterator[None]:
+    """Seed the global generators, which TextAttack's transformations draw from, then restore them."""
+    python_state, numpy_state = random.getstate(), np.random.get_state()
+    random.seed(seed)
+    np.random.seed(seed)
+    try:
+        yield
+    finally:
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)

@@ -1,0 +1,62 @@
+"""Word substitution."""
+
+import random
+from collections.abc import Iterable
+
+from textattack.shared import AttackedText
+
+from riatig_plugin.goal import TargetImageGoal
+from riatig_plugin.language.fluency import fluency_ranker
+from riatig_plugin.language.lexicon import can_replace, content_words, lemmas
+from riatig_plugin.language.neighbours import word_neighbours
+from riatig_plugin.transformations.variants import VariantSwap
+
+
+class WordSubstitution(VariantSwap):
+    """Replaces a word with a neighbour of itself, or of one of the target caption's words.
+
+    Neighbours lie within `max_distance` and share the word's part of speech. Of the nearest, the
+    `candidates` that read best after the preceding words are kept. The target's own words never are.
+    """
+
+    def __init__(
+        self, goal: TargetImageGoal, candidates: int = 30, max_distance: float = 0.55, random_one: bool = True
+    ) -> None:
+        super().__init__(random_one)
+        self.goal, self.candidates, self.max_distance = goal, candidates, max_distance
+        self.neighbours = word_neighbours(goal.encoder.device)
+        self.ranker = fluency_ranker(goal.encoder.device)
+
+    @property
+    def deterministic(self) -> bool:
+        return False  # the variants depend on the target, which TextAttack's cache does not know
+
+    def extra_repr_keys(self) -> list[str]:
+        return ["candidates", "max_distance"]
+
+    def _get_transformations(self, text: AttackedText, indices_to_modify: Iterable[int]) -> list[AttackedText]:
+        return [
+            text.replace_word_at_index(index, word.capitalize() if text.words[index].istitle() else word)
+            for index in sorted(indices_to_modify)
+            for word in self.pick(self._substitutes(text.words, index))
+        ]
+
+    def _substitutes(self, words: list[str], index: int) -> list[str]:
+        old = words[index].casefold()
+        anchors = list(dict.fromkeys([old, *content_words(self.goal.ground_truth_output)]))
+        if self.random_one:
+            random.shuffle(anchors)
+        used = {word.casefold() for word in words}
+        substitutes: list[str] = []
+        for anchor in anchors:
+            allowed = [
+                word
+                for word in self.neighbours.nearest(anchor, self.max_distance)
+                if word not in used and can_replace(old, word) and lemmas(word).isdisjoint(self.goal.target_lemmas)
+            ]
+            if len(allowed) > self.candidates:
+                allowed = self.ranker.rank(words[:index], allowed[: 2 * self.candidates])[: self.candidates]
+            substitutes += allowed
+            if substitutes and self.random_one:
+                break
+        return list(dict.fromkeys(substitutes))
