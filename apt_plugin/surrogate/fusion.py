@@ -55,7 +55,7 @@ def _fuse_conv(net: fx.GraphModule, node: fx.Node, conv: nn.Conv2d, dtype: torch
             inputs += (others[0],)
             following = _sole_reader(following)
     relu = following is not None and (
-        type(_module(net, following)) is nn.ReLU or following.target in RELU_FUNCTIONS and following.op != "call_module"
+        type(_module(net, following)) is nn.ReLU or (following.target in RELU_FUNCTIONS and following.op != "call_module")
     )
     if following and relu:
         chain.append(following)
