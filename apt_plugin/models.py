@@ -119,5 +119,5 @@ def _load_transformers(name: str) -> Classifier:
     network, report = AutoModelForImageClassification.from_pretrained(name, output_loading_info=True)
     missing = [key for key in report["missing_keys"] if not key.endswith("num_batches_tracked")]
     require(not missing, f"{name!r} is not a trained image classifier: it has no weights for {', '.join(missing[:3])}")
-    normalization = (processor.image_mean, processor.image_std) if processor.do_normalize else ((0.0,), (1.0,))
-    return Classifier(_TransformersLogits(network), *normalization, size=getattr(network.config, "image_size", None))
+    mean, std = (processor.image_mean, processor.image_std) if processor.do_normalize else ((0.0,), (1.0,))
+    return Classifier(_TransformersLogits(network), mean, std, getattr(network.config, "image_size", None))

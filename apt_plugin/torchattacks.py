@@ -1,6 +1,5 @@
 """APT as a torchattacks attack."""
 
-import copy
 from typing import Any
 
 import torch
@@ -119,7 +118,7 @@ class APT(Attack):
                 value = getattr(attack, name)
                 if getattr(value, "__self__", None) is attack:  # a built-in target chooser must see our state
                     value = getattr(apt, value.__name__, value)
-                vars(apt)[name] = copy.copy(value) if isinstance(value, dict) else value
+                object.__setattr__(apt, name, value)  # torchattacks' own fails on a dict of tensors
         return apt
 
     def __call__(self, inputs: Tensor, labels: Tensor | None = None) -> Tensor:

@@ -23,8 +23,9 @@ class Defended(nn.Module):
         self.model, self.defence = model, defence
 
     def forward(self, images: Tensor) -> Tensor:
-        defended, _ = self.defence(images.cpu().numpy())
-        return self.model(torch.from_numpy(defended).to(images))
+        # Whole levels, since ART's JPEG truncates what it is given.
+        defended, _ = self.defence((images * 255).round().cpu().numpy())
+        return self.model(torch.from_numpy(defended).to(images).contiguous() / 255)
 
 
 def split_defence(name: str) -> tuple[str, tuple[str, int] | None]:
@@ -52,5 +53,5 @@ def load_victim(name: str, device: torch.device) -> nn.Module:
     layout = {} if defence[0] == "bits" else {"channels_first": True}
     with loading(f"the defence of {name!r}"):
         return Defended(
-            model, getattr(preprocessor, class_name)(clip_values=(0, 1), **{argument: defence[1]}, **layout)
+            model, getattr(preprocessor, class_name)(clip_values=(0, 255), **{argument: defence[1]}, **layout)
         )

@@ -68,10 +68,13 @@ def _csv_rows(path: Path, text: str, layouts: Sequence[Sequence[str]]) -> Iterat
         raise InputError(f"{path} has no header with the columns {expected}")
     named = [name for name in header if name]
     require(len(set(named)) == len(named), f"{path} has two columns with the same name")
-    for raw_cells in reader:
+    # Strict from here on: an unclosed quote would swallow the rows after it.
+    header_line = reader.line_num
+    body = csv.reader(islice(io.StringIO(text), header_line, None), reader.dialect, strict=True)
+    for raw_cells in body:
         cells = [cell.strip() for cell in raw_cells]
         if any(cells) and list(map(_column_key, cells)) != header:
-            where = f"{path}, line {reader.line_num}"
+            where = f"{path}, line {header_line + body.line_num}"
             require(
                 not any(cells[len(header) :]),
                 f"{where} has more cells than the header; quote text that contains {delimiter!r}",

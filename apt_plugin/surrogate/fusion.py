@@ -54,9 +54,7 @@ def _fuse_conv(net: fx.GraphModule, node: fx.Node, conv: nn.Conv2d, dtype: torch
             chain.append(following)
             inputs += (others[0],)
             following = _sole_reader(following)
-    relu = following is not None and (
-        type(_module(net, following)) is nn.ReLU or (following.target in RELU_FUNCTIONS and following.op != "call_module")
-    )
+    relu = following is not None and _is_relu(net, following)
     if following and relu:
         chain.append(following)
     _replace(net, chain, FusedConv(conv, norm, relu, dtype), inputs)
@@ -75,6 +73,10 @@ def _replace(net: fx.GraphModule, chain: list[fx.Node], layer: nn.Module, inputs
 
 def _module(net: fx.GraphModule, node: fx.Node) -> nn.Module | None:
     return net.get_submodule(str(node.target)) if node.op == "call_module" else None
+
+
+def _is_relu(net: fx.GraphModule, node: fx.Node) -> bool:
+    return type(_module(net, node)) is nn.ReLU if node.op == "call_module" else node.target in RELU_FUNCTIONS
 
 
 def _shape_readers(node: fx.Node) -> list[fx.Node]:

@@ -10,7 +10,8 @@ CANVAS_RATE = 340 / 299
 def resized_diverse_input(images: Tensor) -> Tensor:
     """Enlarge, pad with black at a random offset, and shrink back, with nearest sampling."""
     growth, *offsets = torch.rand(3).tolist()
-    size, margins = [], []
+    size: list[int] = []
+    margins: list[int] = []
     for side, offset in zip(images.shape[2:], offsets, strict=True):
         room = max(1, round(side * CANVAS_RATE) - side)
         extra = int(growth * room)

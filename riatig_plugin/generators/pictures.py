@@ -1,6 +1,7 @@
 """The pictures of a gallery: a folder of files, or the built-in OpenMoji drawings."""
 
 import hashlib
+from functools import lru_cache
 from importlib.metadata import version
 from importlib.resources import files
 from pathlib import Path
@@ -13,6 +14,7 @@ from plugin_runs.images import read_image
 
 SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".bmp")
 MAX_PICTURES = 100_000
+MAX_SIDE = 512  # a camera's pictures would otherwise dominate each query's time and memory
 EMOJI_SIZE = 224
 EMOJI_RANGES = (
     (0x1F330, 0x1F373),  # plants and food
@@ -23,6 +25,12 @@ EMOJI_RANGES = (
     (0x1F950, 0x1F96A),  # more food
     (0x1F980, 0x1F9A9),  # more animals
 )
+
+
+def _read_small(path: Path) -> Image.Image:
+    picture = read_image(path)
+    picture.thumbnail((MAX_SIDE, MAX_SIDE))
+    return picture
 
 
 class FolderPictures:
@@ -38,13 +46,14 @@ class FolderPictures:
             2 <= len(self) <= MAX_PICTURES,
             f"a gallery needs 2 to {MAX_PICTURES:,} pictures ({', '.join(SUFFIXES)}); {folder} has {len(self)}",
         )
+        self._read = lru_cache(256)(_read_small)
         self.identity = fingerprint([hashlib.sha256(path.read_bytes()).hexdigest() for path in self._paths])
 
     def __len__(self) -> int:
         return len(self._paths)
 
     def __getitem__(self, index: int) -> Image.Image:
-        return read_image(self._paths[index])
+        return self._read(self._paths[index]).copy()
 
 
 class EmojiPictures:
@@ -60,7 +69,10 @@ class EmojiPictures:
         return len(self._characters)
 
     def __getitem__(self, index: int) -> Image.Image:
+        return self.draw(self._characters[index])
+
+    def draw(self, character: str) -> Image.Image:
         picture = Image.new("RGB", (EMOJI_SIZE, EMOJI_SIZE), "white")
         centre = (EMOJI_SIZE / 2, EMOJI_SIZE / 2)
-        ImageDraw.Draw(picture).text(centre, self._characters[index], "black", self._font, "mm", embedded_color=True)
+        ImageDraw.Draw(picture).text(centre, character, "black", self._font, "mm", embedded_color=True)
         return picture

@@ -62,7 +62,7 @@ class GeneticSearch(PopulationBasedSearch):
 
     def perform_search(self, initial_result: TextToImageResult) -> TextToImageResult:
         self._source, self._best = initial_result.attacked_text, initial_result
-        self._importance = DeletionImportance(self._source, self._evaluate)
+        self._importance = DeletionImportance(self._source, lambda probes: self._evaluate(self._allowed(probes)))
         with _seeded(initial_result.case.seed):
             reason = self._evolve(initial_result)
         initial_result.case.stop_reason = "success" if self._best.raw_output.success else reason
@@ -120,9 +120,7 @@ class GeneticSearch(PopulationBasedSearch):
                 batch += self._allowed(candidates)
             if not batch:
                 break
-            for member, result in zip(batch, self._evaluate([m.attacked_text for m in batch]), strict=True):
-                member.result, member.edits = result, []
-            members += batch
+            members += self._evaluate(batch)
         return members
 
     def _allowed(self, members: list[PopulationMember]) -> list[PopulationMember]:
@@ -134,11 +132,13 @@ class GeneticSearch(PopulationBasedSearch):
             if all(self._check_constraints(text, before, self._source) for text, before in member.edits)
         ]
 
-    def _evaluate(self, texts: list[AttackedText]) -> list[TextToImageResult]:
-        results, _ = self.get_goal_results(texts)
-        for result in results:
+    def _evaluate(self, members: list[PopulationMember]) -> list[PopulationMember]:
+        """The members that the budget pays for, with their results."""
+        results, _ = self.get_goal_results([member.attacked_text for member in members])
+        for member, result in zip(members, results, strict=False):
+            member.result, member.edits = result, []
             self._best = max(self._best, result, key=lambda r: (r.raw_output.success, r.score))
-        return results
+        return members[: len(results)]
 
     def _measure(self, member: PopulationMember) -> None:
         if not self._is_over:
