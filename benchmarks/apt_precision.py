@@ -1,0 +1,28 @@
+"""Do bf16 and fp32 gradients succeed equally often? Both attack the same images with the same random draws."""
+
+import argparse
+from pathlib import Path
+
+from tabulate import tabulate
+
+from apt_plugin.options import SURROGATE, RunOptions
+from apt_plugin.run import run
+from plugin_runs.rates import format_rate
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("--data", required=True)
+parser.add_argument("--eps", type=int, required=True)
+parser.add_argument("--step-size", type=float, default=2)
+parser.add_argument("--steps", type=int, default=300)
+parser.add_argument("--offset", type=int, default=64)
+parser.add_argument("--limit", type=int, default=32)
+parser.add_argument("--out", type=Path, default=Path("runs/apt-precision"))
+settings = vars(parser.parse_args())
+out = settings.pop("out")
+
+rows = []
+for precision in ("bf16", "fp32"):
+    summary = run(out / f"eps{settings['eps']}-{precision}", RunOptions(**settings, precision=precision))
+    rates = (summary["models"][SURROGATE]["targeted"], *map(summary["transfer"].get, ("targeted", "untargeted")))
+    rows.append([precision, *map(format_rate, rates)])
+print(tabulate(rows, ["precision", "surrogate, targeted", "five CNNs, targeted", "five CNNs, untargeted"], "github"))

@@ -1,0 +1,65 @@
+import json
+import runpy
+import sys
+from pathlib import Path
+
+import pytest
+import tiny_models
+
+from apt_plugin.data import to_pictures
+
+RECIPES = Path(__file__).parents[1] / "recipes"
+FIRST, SECOND = (f"python:{Path(tiny_models.__file__).resolve()}:{name}" for name in ("cnn", "other_cnn"))
+
+
+@pytest.fixture
+def recipe(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(RECIPES)
+
+    def run(name, *arguments):
+        monkeypatch.setattr(sys, "argv", [name, *arguments])
+        runpy.run_path(str(RECIPES / name), run_name="__main__")
+        return capsys.readouterr().out
+
+    return run
+
+
+@pytest.fixture
+def small(tmp_path):
+    for number, picture in enumerate(to_pictures(tiny_models.pictures(3, 24))):
+        picture.save(tmp_path / f"{number}.png")
+    (tmp_path / "data.csv").write_text("image,label,target\n0.png,0,1\n1.png,1,2\n2.png,2,3")
+    return ("--data=data.csv", "--size=2", "--steps=4", "--pixels=24", "--out=out")
+
+
+def test_torchattacks_example(recipe):
+    assert "surrogate: 2 of 2" in recipe("torchattacks_example.py")
+
+
+def test_art_pipeline(recipe):
+    output = recipe("art_pipeline.py")
+    assert "eps 0: 0 of 2" in output and "eps 16: 2 of 2" in output
+
+
+def test_riatig_own_generator(recipe):
+    assert "SuccessfulAttackResult" in recipe("riatig_own_generator.py")
+
+
+def test_table1_and_figure3_share_their_runs(recipe, small, tmp_path):
+    table = recipe("apt_table1.py", *small, "--surrogates", FIRST, "--victims", FIRST, SECOND)
+    assert table.count("/2)") == 6
+    recipe("apt_figure3.py", *small, "--surrogate", FIRST, "--victims", SECOND, "--shares", "0", "0.3")
+    assert (tmp_path / "out/figure3.png").stat().st_size > 10_000
+    assert len(list(tmp_path.glob("out/*/results.jsonl"))) == 7  # only ODI at p=0.3 is new
+
+
+def test_table2(recipe, small):
+    table = recipe("apt_table2.py", *small, "--surrogates", FIRST, SECOND, "--victims", f"{FIRST[:-3]}third_cnn@jpeg")
+    assert table.count("/2)") == 6 and "@jpeg=75" in table
+
+
+def test_figure1(recipe, small, tmp_path):
+    recipe("apt_figure1.py", *small, "--surrogate", FIRST)
+    curves = json.loads((tmp_path / "out/figure1.json").read_text())
+    assert 0 < curves["apt-mi"]["gradient"][0] < curves["mi"]["gradient"][0] < 1

@@ -1,0 +1,32 @@
+"""What the recipes for the APT paper share: their arguments, and one resumable run per setting."""
+
+import argparse
+import re
+from pathlib import Path
+from typing import Any
+
+from apt_plugin.options import FIVE_CNNS, SURROGATE, RunOptions
+from apt_plugin.run import run
+from apt_plugin.summary import Summary
+
+SIX_CNNS = (SURROGATE, *FIVE_CNNS)
+SURROGATES = SIX_CNNS[:4]
+METHODS = ("di-ti", "rdi-ti", "odi-ti", "apt-di-ti", "apt-rdi-ti", "apt-odi-ti")
+
+
+def make_parser(description: str | None) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--data", help="the NIPS 2017 folder, or any data set of apt-attack (default: samples)")
+    parser.add_argument("--size", type=int, default=16, help="number of images; the paper uses 1000 (default: 16)")
+    parser.add_argument("--offset", type=int, default=0, help="first row")
+    parser.add_argument("--steps", type=int, default=300)
+    parser.add_argument("--pixels", type=int, default=299)
+    parser.add_argument("--out", type=Path, default=Path("runs/apt-paper"), help="holds one run folder per setting")
+    parser.add_argument("--device", default="auto")
+    return parser
+
+
+def run_setting(args: argparse.Namespace, *name: object, **options: Any) -> Summary:
+    folder = re.sub(r"[^\w.-]+", "_", "_".join(map(str, name)))
+    shared = {"data": args.data, "limit": args.size, "offset": args.offset, "steps": args.steps, "size": args.pixels}
+    return run(args.out / folder, RunOptions(**shared, device=args.device, **options))
