@@ -1,7 +1,8 @@
 """Time per step and peak memory of APT, beside torchattacks and ART, on ResNet-50 at 299 px.
 
-Each time covers a whole call, with APT's preparation of the model. The contestants take turns, so that a
-change in the machine's load reaches them all. Each one's memory is measured in a process of its own.
+Every DI attack enlarges the images in the same seven steps of ten, since chance would otherwise decide how much
+work each has. APT's preparation of the model, once per call, is shown apart. The contestants take turns, so
+that a change in the machine's load reaches them all. Each one's memory is measured in a process of its own.
 """
 
 import argparse
@@ -9,8 +10,11 @@ import resource
 import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Sequence
+from functools import partial
+from itertools import cycle
 from statistics import median
+from types import SimpleNamespace
 
 import torch
 import torchattacks
@@ -21,9 +25,12 @@ from tabulate import tabulate
 from apt_plugin import APT, load_model
 from apt_plugin.art import APTAttack
 from apt_plugin.options import SURROGATE
-from apt_plugin.transforms.di_ti import DI_PROBABILITY, DI_RATE, TI_LENGTH
+from apt_plugin.transforms import Transform
+from apt_plugin.transforms.di_ti import DI_RATE, TI_LENGTH
+from apt_plugin.transforms.odi import object_diverse_input
 
 EPS, STEP, PIXELS = 16 / 255, 2 / 255, 299
+DI_SCHEDULE = (1, 1, 0, 1, 1, 0, 1, 1, 0, 1)
 # contestant: its peer, and the speed-up that it must reach on a CPU with native bf16
 TARGETS = {
     "TIFGSM": None,
@@ -35,27 +42,51 @@ TARGETS = {
 }
 
 
-def make_call(name: str, model: torch.nn.Module, batch: int, steps: int) -> Callable[[], object]:
+class Stopwatch:
+    """A transform that notes when the first step begins."""
+
+    def __init__(self, transform: Transform) -> None:
+        self.transform = transform
+        self.first_step: float | None = None
+
+    def __call__(self, images: torch.Tensor) -> torch.Tensor:
+        self.first_step = self.first_step or time.perf_counter()
+        return self.transform(images)
+
+
+def scheduled_di() -> Transform:
+    schedule = cycle(DI_SCHEDULE)
+    return lambda images: torchattacks.TIFGSM.input_diversity(
+        SimpleNamespace(resize_rate=DI_RATE, diversity_prob=next(schedule)), images
+    )
+
+
+def measure(name: str, model: torch.nn.Module, batch: int, steps: int) -> tuple[float, float]:
+    """Milliseconds per image and step, and seconds before the first step."""
     images, targets = torch.rand(batch, 3, PIXELS, PIXELS), torch.arange(batch)
+    transform = Stopwatch(object_diverse_input if name.endswith("odi") else scheduled_di())
     if name in ("MomentumIterativeMethod", "APTAttack bf16"):
         classifier = PyTorchClassifier(
             model, torch.nn.CrossEntropyLoss(), images.shape[1:], 1000, clip_values=(0, 1), device_type="cpu"
         )
         settings = {"eps": EPS, "eps_step": STEP, "max_iter": steps, "targeted": True, "verbose": False}
         if name == "MomentumIterativeMethod":
-            art_attack = MomentumIterativeMethod(classifier, batch_size=batch, **settings)
+            attack = MomentumIterativeMethod(classifier, batch_size=batch, **settings)
         else:
-            art_attack = APTAttack(classifier, batch_size=batch, precision="bf16", **settings)
-        return lambda: art_attack.generate(images.numpy(), targets.numpy())
-    if name == "TIFGSM":
-        attack = torchattacks.TIFGSM(
-            model, EPS, STEP, steps, decay=1.0, len_kernel=TI_LENGTH, resize_rate=DI_RATE, diversity_prob=DI_PROBABILITY
-        )
+            attack = APTAttack(classifier, batch_size=batch, precision="bf16", transform=transform, **settings)
+        call = partial(attack.generate, images.numpy(), targets.numpy())
     else:
-        method = "apt-odi-ti" if name.endswith("odi") else "apt-di-ti"
-        attack = APT(model, EPS, STEP, steps, method, precision=name.split()[1])
-    attack.set_mode_targeted_by_label(quiet=True)
-    return lambda: attack(images, targets)
+        if name == "TIFGSM":
+            attack = torchattacks.TIFGSM(model, EPS, STEP, steps, decay=1.0, len_kernel=TI_LENGTH)
+            attack.input_diversity = transform
+        else:
+            attack = APT(model, EPS, STEP, steps, precision=name.split()[1], transform=transform)
+        attack.set_mode_targeted_by_label(quiet=True)
+        call = partial(attack, images, targets)
+    started = time.perf_counter()
+    call()
+    first_step = transform.first_step or started
+    return 1000 * (time.perf_counter() - first_step) / steps / batch, first_step - started
 
 
 def peak_megabytes(name: str, batch: int) -> int:
@@ -63,12 +94,13 @@ def peak_megabytes(name: str, batch: int) -> int:
     return int(subprocess.run(command, check=True, capture_output=True, text=True).stdout)
 
 
+def spread(values: Sequence[float], style: str) -> str:
+    return f"{median(values):{style}} ({min(values):{style}}-{max(values):{style}})"
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--batch", type=int, default=8)
-    parser.add_argument(
-        "--steps", type=int, default=20, help="of ours; the peers, which prepare nothing, take a quarter"
-    )
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--only", nargs="+", choices=TARGETS, default=list(TARGETS))
     parser.add_argument("--memory", nargs="*", choices=TARGETS, default=["TIFGSM", "APT bf16", "APT fp32"])
@@ -76,33 +108,31 @@ def main() -> None:
     args = parser.parse_args()
     torch.manual_seed(0)
     if args.memory_of:
-        make_call(args.memory_of, load_model(SURROGATE), args.batch, steps=3)()
+        measure(args.memory_of, load_model(SURROGATE), args.batch, steps=2)
         print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024)
         return
 
     # First, because a child starts with its parent's high-water mark.
     memory = {name: peak_megabytes(name, args.batch) for name in args.memory}
     model = load_model(SURROGATE)
-    times: dict[str, list[float]] = {name: [] for name in args.only}
-    for name in times:
-        make_call(name, model, args.batch, steps=1)()
-    for _ in range(args.rounds):
-        for name, samples in times.items():
-            steps = args.steps if TARGETS[name] else max(1, args.steps // 4)
-            call = make_call(name, model, args.batch, steps)
-            started = time.perf_counter()
-            call()
-            samples.append(1000 * (time.perf_counter() - started) / steps / args.batch)
+    for name in args.only:
+        if TARGETS[name]:  # a first call also checks the tuned model
+            measure(name, model, min(2, args.batch), steps=1)
+    rounds = [
+        {name: measure(name, model, args.batch, len(DI_SCHEDULE)) for name in args.only} for _ in range(args.rounds)
+    ]
 
     rows = []
-    for name, samples in times.items():
+    for name in args.only:
+        times, preparations = zip(*(results[name] for results in rounds), strict=True)
         peer, target = TARGETS[name] or (None, None)
-        speed_up = f"{median(times[peer]) / median(samples):.2f}x {peer} (target {target:.2f})" if peer in times else ""
-        rows.append(
-            [name, f"{median(samples):.0f} ({min(samples):.0f}-{max(samples):.0f})", speed_up, memory.get(name)]
-        )
-    print(f"batch {args.batch}, {torch.get_num_threads()} threads, {args.rounds} rounds")
-    print(tabulate(rows, ["attack", "ms per image and step", "speed-up", "peak MB"], "github"))
+        speed_up = ""
+        if peer in args.only:
+            ratios = [results[peer][0] / results[name][0] for results in rounds]
+            speed_up = f"{spread(ratios, '.2f')} x {peer}; target {target:.2f}"
+        rows.append([name, spread(times, ".0f"), speed_up, f"{median(preparations):.1f}", memory.get(name)])
+    print(f"batch {args.batch}, {torch.get_num_threads()} threads; median (range) of {args.rounds} rounds")
+    print(tabulate(rows, ["attack", "ms per image and step", "speed-up", "preparation, s", "peak MB"], "github"))
 
 
 if __name__ == "__main__":

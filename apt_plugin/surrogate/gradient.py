@@ -20,7 +20,7 @@ from plugin_runs.hardware import choose_dtype
 logger = logging.getLogger(__name__)
 
 # On a CPU, a pass over this many pixels stays in cache and reuses the allocator's pages.
-CPU_PASS_PIXELS = 160_000
+CPU_PASS_PIXELS = 250_000
 # Far above fp32 and TF32 rounding, far below the effect of a lost or changed operation.
 LOGIT_TOLERANCE, GRADIENT_TOLERANCE = 0.01, 0.1
 
@@ -102,7 +102,7 @@ class Surrogate:
         if size not in self._accepts:
             try:
                 with torch.no_grad(), private_random_state(self._device, seed=0):
-                    self._accepts[size] = self._logits(images[:2]).shape[1] == self.classes
+                    self._accepts[size] = self._logits(images[:1]).shape[1] == self.classes
             except (RuntimeError, AssertionError, ValueError):
                 self._accepts[size] = False
         return self._accepts[size]
