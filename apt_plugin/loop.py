@@ -8,6 +8,7 @@ from numbers import Integral
 import torch
 from torch import Tensor
 
+from apt_plugin.allocator import retained_heap
 from apt_plugin.methods import Method
 from apt_plugin.patches import restore_patches
 from apt_plugin.surrogate import Surrogate
@@ -64,18 +65,19 @@ def perturb(
         step_size = step_size * mask
 
     momentum = torch.zeros_like(clean)
-    for _ in range(budget.steps):
-        point = adversarial + method.decay * step_size * momentum if method.nesterov else adversarial
-        gradient = _gradient(surrogate, point, clean, labels, method)
-        if method.kernel is not None:
-            gradient = smooth(gradient, method.kernel)
-        # torchattacks' scale: the L1 norm over the pixel count. The floor keeps a zero gradient at zero.
-        norm = gradient.abs().mean((1, 2, 3), keepdim=True).clamp_(min=torch.finfo(gradient.dtype).tiny)
-        gradient = gradient / (-norm if targeted else norm)
-        momentum = gradient + method.decay * momentum
-        adversarial = (adversarial + step_size * momentum.sign()).clamp_(lower, upper)
-        if on_step:
-            on_step(gradient, momentum)
+    with retained_heap(clean.is_cpu):
+        for _ in range(budget.steps):
+            point = adversarial + method.decay * step_size * momentum if method.nesterov else adversarial
+            gradient = _gradient(surrogate, point, clean, labels, method)
+            if method.kernel is not None:
+                gradient = smooth(gradient, method.kernel)
+            # torchattacks' scale: the L1 norm over the pixel count. The floor keeps a zero gradient at zero.
+            norm = gradient.abs().mean((1, 2, 3), keepdim=True).clamp_(min=torch.finfo(gradient.dtype).tiny)
+            gradient = gradient / (-norm if targeted else norm)
+            momentum = gradient + method.decay * momentum
+            adversarial = (adversarial + step_size * momentum.sign()).clamp_(lower, upper)
+            if on_step:
+                on_step(gradient, momentum)
     require(momentum.isfinite().all(), "the model's gradient is NaN or infinite")
     return adversarial
 

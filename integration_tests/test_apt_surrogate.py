@@ -12,7 +12,7 @@ from torch import nn
 
 from apt_plugin import APT
 from apt_plugin.losses import logit_loss
-from apt_plugin.surrogate import Surrogate, borrowed, layers
+from apt_plugin.surrogate import Surrogate, borrowed, gradient, layers
 from apt_plugin.surrogate.layers import FusedConv
 
 LABELS = torch.tensor([1, 2])
@@ -64,8 +64,8 @@ def test_the_path_without_onednn_which_gpus_take(monkeypatch):
 @pytest.mark.parametrize("precision", ["fp32", "bf16"])
 def test_on_cuda(precision):
     model, images = cnn().cuda(), pictures(2).cuda()
-    gradient = Surrogate(model, images, precision).gradient(images, LABELS.cuda(), logit_loss)
-    assert torch.cosine_similarity(gradient.cpu().flatten(), own_gradient(cnn(), pictures(2)).flatten(), 0) > 0.95
+    on_gpu = Surrogate(model, images, precision).gradient(images, LABELS.cuda(), logit_loss)
+    assert torch.cosine_similarity(on_gpu.cpu().flatten(), own_gradient(cnn(), pictures(2)).flatten(), 0) > 0.95
 
 
 @given(
@@ -80,7 +80,7 @@ def test_on_cuda(precision):
 def test_a_fused_convolution_equals_the_original(channels, kernel, stride, padding, dilation, groups, sides):
     conv = nn.Conv2d(channels, 6, kernel, stride, padding, dilation, groups)
     fused = FusedConv(conv, None, relu=True, dtype=torch.float32)
-    for side in sides:  # the weights are packed for the first size
+    for side in sides:
         x = torch.randn(2, channels, *side, requires_grad=True)
         residual = torch.randn_like(conv(x), requires_grad=True)
         outputs = ((conv(x) + residual).relu(), fused(x, residual))
@@ -108,6 +108,11 @@ class Reversed(torch.autograd.Function):
         return -gradient
 
 
+def reads_a_detached_activation(net, x):
+    other = net.stem[0](x)
+    return net.head(net.pool(other * (rectified := net.stem(x)).detach() + rectified).flatten(1))
+
+
 def reuses_convolution(net, x):
     before = net.stem[0](x)
     return net.head(net.pool(net.stem[1](before) + 3 * before).flatten(1))
@@ -120,11 +125,13 @@ def reuses_convolution(net, x):
         lambda net, x: net(Reversed.apply(x)),
         lambda net, x: net(x - x.mean(0) + 0.5),
         reuses_convolution,
+        reads_a_detached_activation,
     ],
-    ids=["data-dependent branch", "custom backward", "depends on the batch", "reused convolution"],
+    ids=["data-dependent branch", "custom backward", "depends on the batch", "reused convolution", "detached"],
 )
-def test_awkward_models_keep_their_gradient(function):
-    check_gradient(Around(function).eval(), size=300)
+def test_awkward_models_keep_their_gradient(function, monkeypatch):
+    monkeypatch.setattr(gradient, "CPU_PASS_BYTES", 1)  # one image a pass
+    check_gradient(Around(function).eval())
 
 
 def test_an_untraceable_layer_does_not_stop_the_rest_from_being_tuned():

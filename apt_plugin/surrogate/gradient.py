@@ -19,8 +19,8 @@ from plugin_runs.hardware import choose_dtype
 
 logger = logging.getLogger(__name__)
 
-# On a CPU, a pass over this many pixels stays in cache and reuses the allocator's pages.
-CPU_PASS_PIXELS = 250_000
+# Bytes per channel in one CPU pass: eight 330 px images in bf16. It bounds the memory of a large batch.
+CPU_PASS_BYTES = 1_800_000
 # Far above fp32 and TF32 rounding, far below the effect of a lost or changed operation.
 LOGIT_TOLERANCE, GRADIENT_TOLERANCE = 0.01, 0.1
 
@@ -61,7 +61,7 @@ class Surrogate:
     def gradient(self, images: Tensor, labels: Tensor, loss: Loss) -> Tensor:
         per_pass = len(images)
         if self.is_tuned and images.is_cpu:
-            per_pass = max(1, CPU_PASS_PIXELS // images.shape[2:].numel())
+            per_pass = max(1, CPU_PASS_BYTES // (images.shape[2:].numel() * self._dtype.itemsize))
         needs_resize = not self._accepts_size(images)
         parts = []
         for part, part_labels in zip(images.detach().split(per_pass), labels.split(per_pass), strict=True):
@@ -102,7 +102,7 @@ class Surrogate:
         if size not in self._accepts:
             try:
                 with torch.no_grad(), private_random_state(self._device, seed=0):
-                    self._accepts[size] = self._logits(images[:1]).shape[1] == self.classes
+                    self._accepts[size] = self._logits(images[:2]).shape[1] == self.classes
             except (RuntimeError, AssertionError, ValueError):
                 self._accepts[size] = False
         return self._accepts[size]

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 ONEDNN = torch.ops.mkldnn
 NO_ACTIVATION: tuple[str, list[float], str] = ("none", [], "")
 THIN_CHANNELS = 4
+MAX_PACKED_SHAPES = 4  # DI's two sizes, in full and in partial passes
 
 
 class ChannelAffine(nn.Module):
@@ -28,11 +29,10 @@ class FusedConv(nn.Module):
 
     def __init__(self, conv: nn.Conv2d, norm: tuple[Tensor, Tensor] | None, relu: bool, dtype: torch.dtype) -> None:
         super().__init__()
+        self.conv, self.norm = conv, norm
         weight = conv.weight.detach()
         bias = weight.new_zeros(len(weight)) if conv.bias is None else conv.bias.detach()
-        if norm:
-            scale, shift = norm
-            weight, bias = weight * scale[:, None, None, None], bias * scale + shift
+        self.bias = (bias * norm[0] + norm[1] if norm else bias).to(dtype)
         self.relu, self.dtype, self.groups = relu, dtype, conv.groups
         self.stride, self.dilation = list(conv.stride), list(conv.dilation)
         self.padding = [int(pad) for pad in conv.padding]
@@ -42,15 +42,13 @@ class FusedConv(nn.Module):
         # convolution equals an unstrided one on blocks of pixels stacked as channels.
         step = conv.stride[0]
         is_thin = conv.in_channels <= THIN_CHANNELS and conv.groups == 1 and conv.dilation == (1, 1)
-        self.stacked = conv if self.use_onednn and is_thin and 1 < step == conv.stride[1] else None
-        if self.stacked:
-            weight = F.pad(weight, (0, -weight.shape[3] % step, 0, -weight.shape[2] % step))
-            weight, self.stride, self.padding = F.pixel_unshuffle(weight, step), [1, 1], [0, 0]
+        self.is_stacked = self.use_onednn and is_thin and 1 < step == conv.stride[1]
+        self.kernel_size = list(conv.kernel_size)
+        if self.is_stacked:
+            self.kernel_size, self.stride, self.padding = [-(-k // step) for k in conv.kernel_size], [1, 1], [0, 0]
 
-        self.kernel_size = list(weight.shape[2:])
-        self.weight, self.bias = weight.to(dtype, memory_format=torch.channels_last), bias.to(dtype)
-        self.backward_weight: Tensor | None = None
-
+        self.weight = None if self.use_onednn else self._folded_weight()
+        self._packed: dict[torch.Size, tuple[Tensor, Tensor]] = {}
         self.full_padding = [
             d * (k - 1) - p for d, k, p in zip(self.dilation, self.kernel_size, self.padding, strict=True)
         ]
@@ -58,10 +56,10 @@ class FusedConv(nn.Module):
 
     def forward(self, x: Tensor, residual: Any = None) -> Tensor:
         x = x.to(self.dtype)
-        if self.stacked:
-            x = self._stack_pixels(x, self.stacked)
+        if self.is_stacked:
+            x = self._stack_pixels(x)
         x = x.contiguous(memory_format=torch.channels_last)
-        if not self.use_onednn:
+        if self.weight is not None:
             y = F.conv2d(x, self.weight, self.bias, self.stride, self.padding, self.dilation, self.groups)
         elif residual is None or self._can_absorb(residual, x):
             return _OneDnnConv.apply(x, residual, self, self.relu)
@@ -79,7 +77,17 @@ class FusedConv(nn.Module):
             isinstance(residual, Tensor) and residual.dtype == x.dtype and list(residual.shape) == self.output_shape(x)
         )
 
-    def _stack_pixels(self, x: Tensor, conv: nn.Conv2d) -> Tensor:
+    def _folded_weight(self) -> Tensor:
+        weight = self.conv.weight.detach()
+        if self.norm:
+            weight = weight * self.norm[0][:, None, None, None]
+        if self.is_stacked:
+            step = self.conv.stride[0]
+            weight = F.pixel_unshuffle(F.pad(weight, (0, -weight.shape[3] % step, 0, -weight.shape[2] % step)), step)
+        return weight.to(self.dtype, memory_format=torch.channels_last)
+
+    def _stack_pixels(self, x: Tensor) -> Tensor:
+        conv = self.conv
         step, margins = conv.stride[0], []
         for axis in (1, 0):
             side, pad = x.shape[2 + axis], int(conv.padding[axis])
@@ -88,9 +96,9 @@ class FusedConv(nn.Module):
         return F.pixel_unshuffle(F.pad(x, margins), step)
 
     def convolve(self, x: Tensor, residual: Tensor | None, relu: bool) -> Tensor:
-        if self.backward_weight is None:
-            self._pack_weights(x)
-        layer = (self.weight, self.bias, self.padding, self.stride, self.dilation, self.groups)
+        if x.shape not in self._packed and len(self._packed) < MAX_PACKED_SHAPES:
+            self._packed[x.shape] = self._pack_weights(x)
+        layer = (self._weights_for(x.shape)[0], self.bias, self.padding, self.stride, self.dilation, self.groups)
         if residual is None:
             return ONEDNN._convolution_pointwise(x, *layer, "relu" if relu else "none", [], "")
         residual = residual.contiguous(memory_format=torch.channels_last)
@@ -99,11 +107,12 @@ class FusedConv(nn.Module):
         )
 
     def input_gradient(self, gradient: Tensor, input_shape: torch.Size) -> Tensor:
+        weight = self._weights_for(input_shape)[1]
         if self.backward_is_conv:
             geometry = (self.full_padding, self.stride, self.dilation, self.groups)
-            return ONEDNN._convolution_pointwise(gradient, self.backward_weight, None, *geometry, *NO_ACTIVATION)
+            return ONEDNN._convolution_pointwise(gradient, weight, None, *geometry, *NO_ACTIVATION)
         return ONEDNN._convolution_transpose_pointwise(
-            gradient, self.backward_weight, None, *self._transposed_geometry(input_shape), *NO_ACTIVATION
+            gradient, weight, None, *self._transposed_geometry(input_shape), *NO_ACTIVATION
         )
 
     def _transposed_geometry(self, input_shape: torch.Size) -> tuple[Any, ...]:
@@ -111,20 +120,29 @@ class FusedConv(nn.Module):
         unread = [(side + pad - full - 1) % step for side, pad, full, step in sides]
         return self.padding, unread, self.stride, self.dilation, self.groups
 
-    def _pack_weights(self, x: Tensor) -> None:
-        """Put the weights in oneDNN's layout once; PyTorch's own convolution does so on every call."""
-        shared = (self.stride, self.dilation, self.groups)
+    def _weights_for(self, shape: torch.Size) -> tuple[Tensor, Tensor]:
+        """Weights packed for another shape also work: oneDNN converts them if it must."""
+        return self._packed.get(shape) or next(iter(self._packed.values()))
+
+    def _pack_weights(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """The forward and backward weights in oneDNN's layout for this shape, which PyTorch derives on every call."""
+        weight, shared = self._folded_weight(), (self.stride, self.dilation, self.groups)
+        forward = ONEDNN._reorder_convolution_weight(weight, self.padding, *shared, list(x.shape))
         if self.backward_is_conv:
-            flipped = self.weight.transpose(0, 1).flip(2, 3).contiguous(memory_format=torch.channels_last)
-            self.backward_weight = ONEDNN._reorder_convolution_weight(
-                flipped, self.full_padding, *shared, self.output_shape(x)
-            )
+            flipped = weight.transpose(0, 1).flip(2, 3).contiguous(memory_format=torch.channels_last)
+            backward = ONEDNN._reorder_convolution_weight(flipped, self.full_padding, *shared, self.output_shape(x))
         else:
             geometry = self._transposed_geometry(x.shape)
-            self.backward_weight = ONEDNN._reorder_convolution_transpose_weight(
-                self.weight, *geometry, self.output_shape(x)
-            )
-        self.weight = ONEDNN._reorder_convolution_weight(self.weight, self.padding, *shared, list(x.shape))
+            backward = ONEDNN._reorder_convolution_transpose_weight(weight, *geometry, self.output_shape(x))
+        # Most layers get the same layout for every shape, and then keep a single copy.
+        return next(
+            (old for old in self._packed.values() if _layouts(old) == _layouts((forward, backward))),
+            (forward, backward),
+        )
+
+
+def _layouts(weights: tuple[Tensor, Tensor]) -> list[list[int]]:
+    return [ONEDNN._get_mkldnn_serialized_md(weight).tolist() for weight in weights]
 
 
 class _OneDnnConv(torch.autograd.Function):
@@ -140,7 +158,9 @@ class _OneDnnConv(torch.autograd.Function):
         (rectified,) = ctx.saved_tensors
         gradient = gradient.contiguous(memory_format=torch.channels_last)
         if rectified is not None:
-            gradient = torch.ops.aten.threshold_backward(gradient, rectified, 0)
+            # The output's readers are done, so its memory can hold the result. Autograd raises if one is not.
+            output = rectified.detach()
+            gradient = torch.ops.aten.threshold_backward.grad_input(gradient, output, 0, grad_input=output)
         for_residual = gradient if ctx.needs_input_grad[1] else None
         return ctx.layer.input_gradient(gradient, ctx.input_shape), for_residual, None, None
 
