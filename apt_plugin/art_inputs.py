@@ -8,9 +8,8 @@ from art.defences.preprocessor.preprocessor import PreprocessorPyTorch
 from art.estimators.classification import PyTorchClassifier
 from torch import Tensor
 
+from apt_plugin.loop import RANGE_TOLERANCE
 from plugin_runs.errors import InputError, require
-
-RANGE_TOLERANCE = 1e-4
 
 
 class InputSpace:

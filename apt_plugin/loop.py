@@ -15,6 +15,7 @@ from apt_plugin.surrogate import Surrogate
 from apt_plugin.transforms.di_ti import smooth
 from plugin_runs.errors import require
 
+RANGE_TOLERANCE = 1e-4  # undoing a normalization leaves black and white slightly outside [0, 1]
 StepObserver = Callable[[Tensor, Tensor], object]  # receives the step's gradient and the momentum
 
 

@@ -7,7 +7,7 @@ import torchattacks
 from torch import Tensor, nn
 from torchattacks.attack import Attack
 
-from apt_plugin.loop import Budget, StepObserver, check_labels, perturb
+from apt_plugin.loop import RANGE_TOLERANCE, Budget, StepObserver, check_labels, perturb
 from apt_plugin.losses import Loss
 from apt_plugin.methods import Method, build_method
 from apt_plugin.models import as_module
@@ -22,7 +22,6 @@ HOST_STATE = (
     "device", "attack_mode", "targeted", "normalization_used", "_normalization_applied", "_target_map_function",
     "_kth_min", "_model_training", "_batchnorm_training", "_dropout_training",
 )  # fmt: skip
-RANGE_TOLERANCE = 1e-4  # undoing a normalization leaves black and white slightly outside [0, 1]
 
 
 class APT(Attack):

@@ -58,7 +58,7 @@ class TargetImageGoal(GoalFunction):
         self.epsilon, self.eta, self.seed = epsilon, eta, seed
         where = choose_device(device)
         self.encoder = attack_encoder(clip, where, choose_dtype("auto", where))
-        # bf16 ranks prompts several times faster. Every success, and every figure reported, is measured in fp32.
+        # bf16 ranks prompts several times faster. Successes and new best prompts are measured again in fp32.
         self._quick = TargetMeasure(self.encoder)
         self._exact = TargetMeasure(attack_encoder(clip, where, torch.float32))
         if epsilon is None and hasattr(model_wrapper.model, "chance_similarity"):

@@ -124,7 +124,7 @@ class GeneticSearch(PopulationBasedSearch):
         return members
 
     def _allowed(self, members: list[PopulationMember]) -> list[PopulationMember]:
-        # Constraints run edit by edit. Embedding all the texts first is about ten times faster.
+        # Constraints run edit by edit. Embedding all the texts first is several times faster.
         self.goal_function.text_distances([text.text for member in members for text, _ in member.edits])
         return [
             member
