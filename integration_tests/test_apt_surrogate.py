@@ -138,6 +138,15 @@ def test_an_untraceable_layer_does_not_stop_the_rest_from_being_tuned():
     assert check_gradient(nn.Sequential(torchvision.transforms.Normalize([0.1] * 3, [0.9] * 3), cnn()).eval())
 
 
+def test_convolutions_inside_an_untraceable_layer_are_tuned(monkeypatch):
+    awkward = Around(lambda net, x: net(x if x.shape[2] > net.stem[0].kernel_size[0] else -x))
+    model, fused = nn.Sequential(awkward).eval(), []
+    convolve = FusedConv.convolve
+    monkeypatch.setattr(FusedConv, "convolve", lambda layer, *args: fused.append(layer) or convolve(layer, *args))
+    assert check_gradient(model) and fused
+    assert not any("forward" in vars(module) for module in model.modules())
+
+
 def test_random_choices_are_not_frozen():
     model = Around(lambda net, x: net(x.flip(3) if random.random() < 1e-9 else x)).eval()
     assert not check_gradient(model)

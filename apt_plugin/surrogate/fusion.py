@@ -3,13 +3,14 @@
 import copy
 import inspect
 import operator
-from typing import Any
+from typing import Any, TypeGuard
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, fx, nn
 
 from apt_plugin.surrogate.layers import ChannelAffine, FusedConv
+from apt_plugin.surrogate.tracing import copy_structure
 
 PASS_THROUGH = (nn.Identity, nn.Dropout, nn.Dropout2d)  # in eval mode
 RELU_FUNCTIONS = (F.relu, torch.relu, torch.relu_, "relu", "relu_")
@@ -28,10 +29,12 @@ def fuse(traced: fx.GraphModule, dtype: torch.dtype) -> fx.GraphModule:
 
     for node in list(net.graph.nodes):
         module = _module(net, node)
-        if type(module) is nn.Conv2d and module.padding_mode == "zeros" and not isinstance(module.padding, str):
+        if _is_plain_conv(module):
             _fuse_conv(net, node, module, dtype)
         elif type(module) is nn.Linear and dtype != torch.float32:
             _replace(net, [node], _cast_linear(module, dtype), node.args)
+        elif module is not None and any(map(_is_plain_conv, module.modules())):
+            net.add_submodule(str(node.target), _with_fused_convs(module, dtype))
     for node in list(net.graph.nodes):
         if type(_module(net, node)) is nn.BatchNorm2d or node.target is F.batch_norm:
             norm = _scale_and_shift(net, node)
@@ -39,6 +42,19 @@ def fuse(traced: fx.GraphModule, dtype: torch.dtype) -> fx.GraphModule:
                 _replace(net, [node], ChannelAffine(*norm), node.args[:1])
     net.recompile()
     return net
+
+
+def _is_plain_conv(module: nn.Module | None) -> TypeGuard[nn.Conv2d]:
+    return type(module) is nn.Conv2d and module.padding_mode == "zeros" and not isinstance(module.padding, str)
+
+
+def _with_fused_convs(untraceable: nn.Module, dtype: torch.dtype) -> nn.Module:
+    """Its code may read its convolutions' attributes, so only their `forward` changes."""
+    twin = copy_structure(untraceable)
+    for original, conv in zip(untraceable.modules(), twin.modules(), strict=True):
+        if _is_plain_conv(original):
+            conv.forward = FusedConv(original, None, False, dtype).forward  # type: ignore[method-assign]
+    return twin
 
 
 def _fuse_conv(net: fx.GraphModule, node: fx.Node, conv: nn.Conv2d, dtype: torch.dtype) -> None:

@@ -43,8 +43,7 @@ def trace(model: nn.Module) -> fx.GraphModule | None:
         before = _random_state()
         try:
             # Tracing runs `forward`, which may store its arguments, so it runs on a copy.
-            shared = {id(tensor): tensor for tensor in chain(model.parameters(), model.buffers())}
-            root = nn.Sequential(copy.deepcopy(model, shared))
+            root = nn.Sequential(copy_structure(model))
             graph = tracer.trace(root)
         except Exception:
             if tracer.refused is None or tracer.refused in opaque:
@@ -54,6 +53,11 @@ def trace(model: nn.Module) -> fx.GraphModule | None:
             # A random draw made while tracing would be frozen into the graph.
             is_useful = type(model) not in opaque and _random_state() == before
             return fx.GraphModule(root, graph) if is_useful else None
+
+
+def copy_structure(model: nn.Module) -> nn.Module:
+    """New modules around the same weights."""
+    return copy.deepcopy(model, {id(tensor): tensor for tensor in chain(model.parameters(), model.buffers())})
 
 
 def _is_plain(model: nn.Module) -> bool:
