@@ -1,8 +1,9 @@
 """Time per step and peak memory of APT, beside torchattacks and ART, on ResNet-50 at 299 px.
 
 Every DI attack enlarges the images in the same seven steps of ten, since chance would otherwise decide how much
-work each has. APT's preparation of the model, once per call, is shown apart. The contestants take turns, so
-that a change in the machine's load reaches them all. Each one's memory is measured in a process of its own.
+work each has. What a call costs once, whatever its number of steps, is shown apart. So each attack first warms up for
+three steps, and its next ten are timed. The contestants take turns, so that a change in the machine's load reaches
+them all. Each one's memory is measured in a process of its own.
 """
 
 import argparse
@@ -31,6 +32,7 @@ from apt_plugin.transforms.odi import object_diverse_input
 
 EPS, STEP, PIXELS = 16 / 255, 2 / 255, 299
 DI_SCHEDULE = (1, 1, 0, 1, 1, 0, 1, 1, 0, 1)
+WARM_UP = 3  # steps, which include both of DI's sizes
 # contestant: its peer, and the speed-up that it must reach on a CPU with native bf16
 TARGETS = {
     "TIFGSM": None,
@@ -43,14 +45,14 @@ TARGETS = {
 
 
 class Stopwatch:
-    """A transform that notes when the first step begins."""
+    """A transform that notes when each step begins."""
 
     def __init__(self, transform: Transform) -> None:
         self.transform = transform
-        self.first_step: float | None = None
+        self.steps: list[float] = []
 
     def __call__(self, images: torch.Tensor) -> torch.Tensor:
-        self.first_step = self.first_step or time.perf_counter()
+        self.steps.append(time.perf_counter())
         return self.transform(images)
 
 
@@ -62,7 +64,8 @@ def scheduled_di() -> Transform:
 
 
 def measure(name: str, model: torch.nn.Module, batch: int, steps: int) -> tuple[float, float]:
-    """Milliseconds per image and step, and seconds before the first step."""
+    """Milliseconds per image and step, and the call's other seconds."""
+    timed, steps = steps, WARM_UP + steps + 1
     images, targets = torch.rand(batch, 3, PIXELS, PIXELS), torch.arange(batch)
     transform = Stopwatch(object_diverse_input if name.endswith("odi") else scheduled_di())
     if name in ("MomentumIterativeMethod", "APTAttack bf16"):
@@ -72,6 +75,8 @@ def measure(name: str, model: torch.nn.Module, batch: int, steps: int) -> tuple[
         settings = {"eps": EPS, "eps_step": STEP, "max_iter": steps, "targeted": True, "verbose": False}
         if name == "MomentumIterativeMethod":
             attack = MomentumIterativeMethod(classifier, batch_size=batch, **settings)
+            gradient, transform = classifier.loss_gradient, Stopwatch(lambda images: images)
+            classifier.loss_gradient = lambda x, y: gradient(transform(x), y)
         else:
             attack = APTAttack(classifier, batch_size=batch, precision="bf16", transform=transform, **settings)
         call = partial(attack.generate, images.numpy(), targets.numpy())
@@ -85,8 +90,9 @@ def measure(name: str, model: torch.nn.Module, batch: int, steps: int) -> tuple[
         call = partial(attack, images, targets)
     started = time.perf_counter()
     call()
-    first_step = transform.first_step or started
-    return 1000 * (time.perf_counter() - first_step) / steps / batch, first_step - started
+    ended = time.perf_counter()
+    per_step = (transform.steps[-1] - transform.steps[WARM_UP]) / timed
+    return 1000 * per_step / batch, ended - started - per_step * steps
 
 
 def peak_megabytes(name: str, batch: int) -> int:
@@ -108,7 +114,7 @@ def main() -> None:
     args = parser.parse_args()
     torch.manual_seed(0)
     if args.memory_of:
-        measure(args.memory_of, load_model(SURROGATE), args.batch, steps=2)
+        measure(args.memory_of, load_model(SURROGATE), args.batch, steps=1)
         print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024)
         return
 
@@ -132,7 +138,7 @@ def main() -> None:
             speed_up = f"{spread(ratios, '.2f')} x {peer}; target {target:.2f}"
         rows.append([name, spread(times, ".0f"), speed_up, f"{median(preparations):.1f}", memory.get(name)])
     print(f"batch {args.batch}, {torch.get_num_threads()} threads; median (range) of {args.rounds} rounds")
-    print(tabulate(rows, ["attack", "ms per image and step", "speed-up", "preparation, s", "peak MB"], "github"))
+    print(tabulate(rows, ["attack", "ms per image and step", "speed-up", "once per call, s", "peak MB"], "github"))
 
 
 if __name__ == "__main__":

@@ -3,18 +3,19 @@
 import copy
 import inspect
 import operator
+from functools import partial
 from typing import Any, TypeGuard
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, fx, nn
 
+from apt_plugin.surrogate.branches import ADD_FUNCTIONS, mark_branches
 from apt_plugin.surrogate.layers import ChannelAffine, FusedConv
 from apt_plugin.surrogate.tracing import copy_structure
 
 PASS_THROUGH = (nn.Identity, nn.Dropout, nn.Dropout2d)  # in eval mode
 RELU_FUNCTIONS = (F.relu, torch.relu, torch.relu_, "relu", "relu_")
-ADD_FUNCTIONS = (operator.add, torch.add)
 
 
 def fuse(traced: fx.GraphModule, dtype: torch.dtype) -> fx.GraphModule:
@@ -40,6 +41,10 @@ def fuse(traced: fx.GraphModule, dtype: torch.dtype) -> fx.GraphModule:
             norm = _scale_and_shift(net, node)
             if norm and _is_spatial(net, node):
                 _replace(net, [node], ChannelAffine(*norm), node.args[:1])
+        elif node.op != "call_module" and node.target in RELU_FUNCTIONS and node.args:
+            in_place = node.target in (torch.relu_, "relu_") or node.kwargs.get("inplace") is True
+            _replace(net, [node], nn.ReLU(in_place), node.args[:1])
+    mark_branches(net)
     net.recompile()
     return net
 
@@ -53,8 +58,13 @@ def _with_fused_convs(untraceable: nn.Module, dtype: torch.dtype) -> nn.Module:
     twin = copy_structure(untraceable)
     for original, conv in zip(untraceable.modules(), twin.modules(), strict=True):
         if _is_plain_conv(original):
-            conv.forward = FusedConv(original, None, False, dtype).forward  # type: ignore[method-assign]
+            vars(conv)["forward"] = partial(_in_same_layout, FusedConv(original, None, False, dtype))
     return twin
+
+
+def _in_same_layout(conv: FusedConv, x: Tensor) -> Tensor:
+    """Code that is not rewritten may call `view` on the result."""
+    return conv(x).contiguous() if x.is_contiguous() else conv(x)
 
 
 def _fuse_conv(net: fx.GraphModule, node: fx.Node, conv: nn.Conv2d, dtype: torch.dtype) -> None:

@@ -1,7 +1,7 @@
 """Input gradients through the fastest form of a model that agrees with the model."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -23,6 +23,8 @@ logger = logging.getLogger(__name__)
 CPU_PASS_BYTES = 1_800_000
 # Far above fp32 and TF32 rounding, far below the effect of a lost or changed operation.
 LOGIT_TOLERANCE, GRADIENT_TOLERANCE = 0.01, 0.1
+
+PassContext = Callable[[torch.Size], AbstractContextManager[Any]]  # receives the images' height and width
 
 _verdicts: WeakKeyDictionary[nn.Module, dict[Any, bool]] = WeakKeyDictionary()
 
@@ -58,7 +60,10 @@ class Surrogate:
         """The classes that the model itself gives, at its own precision."""
         return self._model(self._inputs(images)).argmax(1)
 
-    def gradient(self, images: Tensor, labels: Tensor, loss: Loss) -> Tensor:
+    def layers(self) -> Iterator[nn.Module]:
+        return self._net.modules()
+
+    def gradient(self, images: Tensor, labels: Tensor, loss: Loss, around_pass: PassContext = nullcontext) -> Tensor:
         per_pass = len(images)
         if self.is_tuned and images.is_cpu:
             per_pass = max(1, CPU_PASS_BYTES // (images.shape[2:].numel() * self._dtype.itemsize))
@@ -67,7 +72,8 @@ class Surrogate:
         for part, part_labels in zip(images.detach().split(per_pass), labels.split(per_pass), strict=True):
             part.requires_grad_()
             view = F.interpolate(part, self._size, mode="bilinear", antialias=True) if needs_resize else part
-            value = loss(self._logits(view), part_labels).sum()
+            with around_pass(view.shape[2:]):
+                value = loss(self.logits(view), part_labels).sum()
             require(value.requires_grad, "the model's output has no gradient with respect to its input")
             parts.append(torch.autograd.grad(value, part)[0])
         return torch.cat(parts)
@@ -78,7 +84,7 @@ class Surrogate:
     def _autocast(self) -> AbstractContextManager[Any]:
         return nullcontext() if self._dtype == torch.float32 else torch.autocast(self._device.type, self._dtype)
 
-    def _logits(self, images: Tensor) -> Tensor:
+    def logits(self, images: Tensor) -> Tensor:
         inputs = self._inputs(images)
         with self._autocast():
             logits = self._net(inputs)
@@ -92,7 +98,7 @@ class Surrogate:
     @torch.no_grad()
     def _count_classes(self, images: Tensor) -> int:
         try:
-            return self._logits(images).shape[1]
+            return self.logits(images).shape[1]
         except (RuntimeError, AssertionError) as error:
             raise InputError(f"the model fails on images of shape {tuple(images.shape[1:])}: {error}") from error
 
@@ -102,7 +108,7 @@ class Surrogate:
         if size not in self._accepts:
             try:
                 with torch.no_grad(), private_random_state(self._device, seed=0):
-                    self._accepts[size] = self._logits(images[:2]).shape[1] == self.classes
+                    self._accepts[size] = self.logits(images[:2]).shape[1] == self.classes
             except (RuntimeError, AssertionError, ValueError):
                 self._accepts[size] = False
         return self._accepts[size]

@@ -13,6 +13,14 @@ THIN_CHANNELS = 4
 MAX_PACKED_SHAPES = 4  # DI's two sizes, in full and in partial passes
 
 
+class ConvOutput(nn.Identity):
+    """Where a fused convolution's own output can be read or changed."""
+
+
+class Branch(nn.Identity):
+    """Lies on a residual branch."""
+
+
 class ChannelAffine(nn.Module):
     """A BatchNorm in eval mode that no convolution could absorb."""
 
@@ -27,13 +35,17 @@ class ChannelAffine(nn.Module):
 class FusedConv(nn.Module):
     """A convolution with its BatchNorm, residual sum and ReLU, in channels-last layout."""
 
+    conv: nn.Conv2d
+
     def __init__(self, conv: nn.Conv2d, norm: tuple[Tensor, Tensor] | None, relu: bool, dtype: torch.dtype) -> None:
         super().__init__()
-        self.conv, self.norm = conv, norm
+        vars(self)["conv"] = conv  # the user's own layer, so not a submodule
+        self.norm = norm
         weight = conv.weight.detach()
         bias = weight.new_zeros(len(weight)) if conv.bias is None else conv.bias.detach()
         self.bias = (bias * norm[0] + norm[1] if norm else bias).to(dtype)
-        self.relu, self.dtype, self.groups = relu, dtype, conv.groups
+        self.output, self.relu = ConvOutput(), nn.ReLU(inplace=True) if relu else None
+        self.dtype, self.groups = dtype, conv.groups
         self.stride, self.dilation = list(conv.stride), list(conv.dilation)
         self.padding = [int(pad) for pad in conv.padding]
         self.use_onednn = weight.is_cpu and _onednn_supports(dtype)
@@ -59,14 +71,16 @@ class FusedConv(nn.Module):
         if self.is_stacked:
             x = self._stack_pixels(x)
         x = x.contiguous(memory_format=torch.channels_last)
+        rectifies = self.relu is not None and not _is_wrapped(self.relu)
         if self.weight is not None:
             y = F.conv2d(x, self.weight, self.bias, self.stride, self.padding, self.dilation, self.groups)
-        elif residual is None or self._can_absorb(residual, x):
-            return _OneDnnConv.apply(x, residual, self, self.relu)
+        elif not _is_wrapped(self.output) and (residual is None or self._can_absorb(residual, x)):
+            y = _OneDnnConv.apply(x, residual, self, rectifies)
+            return y if rectifies or self.relu is None else self.relu(y)
         else:
             y = _OneDnnConv.apply(x, None, self, False)
-        y = y if residual is None else y + residual
-        return y.relu_() if self.relu else y
+        y = self.output(y) if residual is None else self.output(y) + residual
+        return y if self.relu is None else self.relu(y)
 
     def output_shape(self, x: Tensor) -> list[int]:
         sides = zip(x.shape[2:], self.padding, self.full_padding, self.stride, strict=True)
@@ -139,6 +153,11 @@ class FusedConv(nn.Module):
             (old for old in self._packed.values() if _layouts(old) == _layouts((forward, backward))),
             (forward, backward),
         )
+
+
+def _is_wrapped(stage: nn.Module) -> bool:
+    """A stage that `features` has taken over must run apart from the convolution."""
+    return "forward" in vars(stage)
 
 
 def _layouts(weights: tuple[Tensor, Tensor]) -> list[list[int]]:

@@ -1,0 +1,137 @@
+"""Changes inside the surrogate: CFM's feature mixing, and two changes to the backward pass alone.
+
+Each applies to the layers of its kind that the model has, and is taken off again after every pass.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from apt_plugin.surrogate import Surrogate
+from apt_plugin.surrogate.layers import Branch, ConvOutput
+
+Forward = Callable[[Tensor], Tensor]
+WEIGHTED_LAYERS = (nn.Conv2d, nn.Linear, ConvOutput)
+
+
+@dataclass(frozen=True)
+class FeatureChanges:
+    """The defaults change nothing. A layer's stride is the input's width over the layer's own."""
+
+    # CFM (Byun et al., 2023): a layer blends its output with a clean image's, by up to `mix_weight` per channel.
+    mix_prob: float = 0.0
+    mix_weight: float = 0.75
+    mix_stride: float = 4
+    # After BPA (Wang et al., 2023): ReLU's derivative is a sigmoid this wide, in standard deviations of its input.
+    relu_width: float = 0.0
+    relu_stride: float = 12
+    # SGM (Wu et al., 2020): the share of the gradient that passes through each residual branch.
+    branch_gain: float = 1.0
+
+
+@dataclass
+class _CleanPass:
+    outputs: dict[nn.Module, Tensor] = field(default_factory=dict)
+    relu_spreads: dict[nn.Module, float] = field(default_factory=dict)
+
+
+class ChangedPasses:
+    """Applies `changes` to the surrogate's passes over views of one clean batch."""
+
+    def __init__(self, surrogate: Surrogate, clean: Tensor, changes: FeatureChanges) -> None:
+        self._surrogate, self._clean, self._changes = surrogate, clean, changes
+        self._clean_passes: dict[torch.Size, _CleanPass] = {}
+        self._layers = list(surrogate.layers())
+
+    @contextmanager
+    def __call__(self, size: torch.Size) -> Iterator[None]:
+        changes = self._changes
+        if size not in self._clean_passes:
+            self._clean_passes[size] = self._record(size)
+        clean = self._clean_passes[size]
+        wrappers: dict[nn.Module, Callable[[Forward, Tensor], Tensor]] = {}
+        for (layer, stored), draw in zip(clean.outputs.items(), torch.rand(len(clean.outputs)).tolist(), strict=True):
+            if draw < changes.mix_prob:
+                wrappers[layer] = partial(_mix, stored, changes.mix_weight)
+        for layer, spread in clean.relu_spreads.items():
+            wrappers[layer] = partial(_soften, 1 / (changes.relu_width * spread))
+        if changes.branch_gain != 1:
+            wrappers |= {layer: partial(_damp, changes.branch_gain) for layer in self._layers if type(layer) is Branch}
+        with _wrapped(wrappers):
+            yield
+
+    @torch.no_grad()
+    def _record(self, size: torch.Size) -> _CleanPass:
+        changes, clean = self._changes, _CleanPass()
+
+        def store(layer: nn.Module, forward: Forward, x: Tensor) -> Tensor:
+            y = forward(x)
+            is_deep = isinstance(layer, nn.Linear) or y.shape[-1] * changes.mix_stride <= size[1]
+            if is_deep and len(y) == len(self._clean):
+                clean.outputs[layer] = y.clone()
+            return y
+
+        def measure(layer: nn.Module, forward: Forward, x: Tensor) -> Tensor:
+            if x.ndim == 4 and x.shape[-1] * changes.relu_stride <= size[1] and (spread := float(x.std())) > 0:
+                clean.relu_spreads[layer] = spread
+            return forward(x)
+
+        recorders = {}
+        for layer in self._layers:
+            if changes.mix_prob and type(layer) in WEIGHTED_LAYERS:
+                recorders[layer] = partial(store, layer)
+            elif changes.relu_width and type(layer) is nn.ReLU:
+                recorders[layer] = partial(measure, layer)
+        with _wrapped(recorders):
+            self._surrogate.logits(F.interpolate(self._clean, size, mode="bilinear", antialias=True))
+        return clean
+
+
+@contextmanager
+def _wrapped(wrappers: dict[nn.Module, Any]) -> Iterator[None]:
+    """Unlike a hook, a wrapper sees the input of an in-place ReLU before it is overwritten."""
+    with ExitStack() as undo:
+        for layer, wrapper in wrappers.items():
+            own = vars(layer)
+            if "forward" in own:
+                undo.callback(own.update, forward=own["forward"])
+            else:
+                undo.callback(own.pop, "forward", None)
+            own["forward"] = partial(wrapper, layer.forward)
+        yield
+
+
+def _mix(stored: Tensor, max_weight: float, forward: Forward, x: Tensor) -> Tensor:
+    y = forward(x)
+    if y.shape[1:] != stored.shape[1:]:  # a layer that the model calls at several sizes
+        return y
+    partners = stored[torch.randperm(len(stored))[: len(y)]]
+    weights = max_weight * torch.rand(*y.shape[:2], *[1] * (y.ndim - 2))
+    return torch.lerp(y, partners, weights.to(y))
+
+
+def _soften(sharpness: float, _: Forward, x: Tensor) -> Tensor:
+    return _SoftRelu.apply(x, sharpness)
+
+
+def _damp(gain: float, _: Forward, x: Tensor) -> Tensor:
+    view = x.view_as(x)  # a node of its own, so that the tensor's other readers keep their whole gradient
+    view.register_hook(lambda gradient: gain * gradient)
+    return view
+
+
+class _SoftRelu(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, sharpness: float) -> Tensor:
+        ctx.slope = (x * sharpness).sigmoid_()
+        return x.relu()
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        return gradient * ctx.slope, None
