@@ -1,5 +1,6 @@
 """Frozen layers that compute input gradients only."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -10,7 +11,6 @@ from torch import Tensor, nn
 ONEDNN = torch.ops.mkldnn
 NO_ACTIVATION: tuple[str, list[float], str] = ("none", [], "")
 THIN_CHANNELS = 4
-MAX_PACKED_SHAPES = 4  # DI's two sizes, in full and in partial passes
 
 
 class ConvOutput(nn.Identity):
@@ -60,7 +60,7 @@ class FusedConv(nn.Module):
             self.kernel_size, self.stride, self.padding = [-(-k // step) for k in conv.kernel_size], [1, 1], [0, 0]
 
         self.weight = None if self.use_onednn else self._folded_weight()
-        self._packed: dict[torch.Size, tuple[Tensor, Tensor]] = {}
+        self._forward_weights, self._backward_weights = _PackedWeights(), _PackedWeights()
         self.full_padding = [
             d * (k - 1) - p for d, k, p in zip(self.dilation, self.kernel_size, self.padding, strict=True)
         ]
@@ -110,9 +110,11 @@ class FusedConv(nn.Module):
         return F.pixel_unshuffle(F.pad(x, margins), step)
 
     def convolve(self, x: Tensor, residual: Tensor | None, relu: bool) -> Tensor:
-        if x.shape not in self._packed and len(self._packed) < MAX_PACKED_SHAPES:
-            self._packed[x.shape] = self._pack_weights(x)
-        layer = (self._weights_for(x.shape)[0], self.bias, self.padding, self.stride, self.dilation, self.groups)
+        geometry = (self.padding, self.stride, self.dilation, self.groups)
+        weight = self._forward_weights.get(
+            x.shape, lambda: ONEDNN._reorder_convolution_weight(self._folded_weight(), *geometry, list(x.shape))
+        )
+        layer = (weight, self.bias, *geometry)
         if residual is None:
             return ONEDNN._convolution_pointwise(x, *layer, "relu" if relu else "none", [], "")
         residual = residual.contiguous(memory_format=torch.channels_last)
@@ -121,47 +123,45 @@ class FusedConv(nn.Module):
         )
 
     def input_gradient(self, gradient: Tensor, input_shape: torch.Size) -> Tensor:
-        weight = self._weights_for(input_shape)[1]
+        geometry: tuple[Any, ...]
         if self.backward_is_conv:
+            operator, reorder = ONEDNN._convolution_pointwise, ONEDNN._reorder_convolution_weight
             geometry = (self.full_padding, self.stride, self.dilation, self.groups)
-            return ONEDNN._convolution_pointwise(gradient, weight, None, *geometry, *NO_ACTIVATION)
-        return ONEDNN._convolution_transpose_pointwise(
-            gradient, weight, None, *self._transposed_geometry(input_shape), *NO_ACTIVATION
-        )
-
-    def _transposed_geometry(self, input_shape: torch.Size) -> tuple[Any, ...]:
-        sides = zip(input_shape[2:], self.padding, self.full_padding, self.stride, strict=True)
-        unread = [(side + pad - full - 1) % step for side, pad, full, step in sides]
-        return self.padding, unread, self.stride, self.dilation, self.groups
-
-    def _weights_for(self, shape: torch.Size) -> tuple[Tensor, Tensor]:
-        """Weights packed for another shape also work: oneDNN converts them if it must."""
-        return self._packed.get(shape) or next(iter(self._packed.values()))
-
-    def _pack_weights(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        """The forward and backward weights in oneDNN's layout for this shape, which PyTorch derives on every call."""
-        weight, shared = self._folded_weight(), (self.stride, self.dilation, self.groups)
-        forward = ONEDNN._reorder_convolution_weight(weight, self.padding, *shared, list(x.shape))
-        if self.backward_is_conv:
-            flipped = weight.transpose(0, 1).flip(2, 3).contiguous(memory_format=torch.channels_last)
-            backward = ONEDNN._reorder_convolution_weight(flipped, self.full_padding, *shared, self.output_shape(x))
         else:
-            geometry = self._transposed_geometry(x.shape)
-            backward = ONEDNN._reorder_convolution_transpose_weight(weight, *geometry, self.output_shape(x))
-        # Most layers get the same layout for every shape, and then keep a single copy.
-        return next(
-            (old for old in self._packed.values() if _layouts(old) == _layouts((forward, backward))),
-            (forward, backward),
+            operator, reorder = ONEDNN._convolution_transpose_pointwise, ONEDNN._reorder_convolution_transpose_weight
+            sides = zip(input_shape[2:], self.padding, self.full_padding, self.stride, strict=True)
+            unread = [(side + pad - full - 1) % step for side, pad, full, step in sides]
+            geometry = (self.padding, unread, self.stride, self.dilation, self.groups)
+        weight = self._backward_weights.get(
+            input_shape, lambda: reorder(self._backward_weight(), *geometry, list(gradient.shape))
         )
+        return operator(gradient, weight, None, *geometry, *NO_ACTIVATION)
+
+    def _backward_weight(self) -> Tensor:
+        weight = self._folded_weight()
+        if self.backward_is_conv:
+            return weight.transpose(0, 1).flip(2, 3).contiguous(memory_format=torch.channels_last)
+        return weight
+
+
+class _PackedWeights:
+    """A weight in oneDNN's layout for each input shape. Another shape's layout makes a pass several times slower."""
+
+    def __init__(self) -> None:
+        self._by_shape: dict[torch.Size, Tensor] = {}
+        self._by_layout: dict[bytes, Tensor] = {}  # there are few layouts, however many shapes
+
+    def get(self, shape: torch.Size, pack: Callable[[], Tensor]) -> Tensor:
+        if shape not in self._by_shape:
+            weight = pack()
+            layout = ONEDNN._get_mkldnn_serialized_md(weight).numpy().tobytes()
+            self._by_shape[shape] = self._by_layout.setdefault(layout, weight)
+        return self._by_shape[shape]
 
 
 def _is_wrapped(stage: nn.Module) -> bool:
     """A stage that `features` has taken over must run apart from the convolution."""
     return "forward" in vars(stage)
-
-
-def _layouts(weights: tuple[Tensor, Tensor]) -> list[list[int]]:
-    return [ONEDNN._get_mkldnn_serialized_md(weight).tolist() for weight in weights]
 
 
 class _OneDnnConv(torch.autograd.Function):
