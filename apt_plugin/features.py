@@ -15,6 +15,7 @@ from torch import Tensor, nn
 
 from apt_plugin.surrogate import Surrogate
 from apt_plugin.surrogate.layers import Branch, ConvOutput
+from plugin_runs.errors import require
 
 Forward = Callable[[Tensor], Tensor]
 WEIGHTED_LAYERS = (nn.Conv2d, nn.Linear, ConvOutput)
@@ -28,9 +29,11 @@ class FeatureChanges:
     mix_prob: float = 0.0
     mix_weight: float = 0.75
     mix_stride: float = 4
+    mix_ramp: int = 1  # the step at which `mix_prob` is reached; mixing pays only in long runs
+    must_mix: bool = False
     # After BPA (Wang et al., 2023): ReLU's derivative is a sigmoid this wide, in standard deviations of its input.
     relu_width: float = 0.0
-    relu_stride: float = 12
+    relu_stride: float = 3
     # SGM (Wu et al., 2020): the share of the gradient that passes through each residual branch.
     branch_gain: float = 1.0
 
@@ -50,14 +53,14 @@ class ChangedPasses:
         self._layers = list(surrogate.layers())
 
     @contextmanager
-    def __call__(self, size: torch.Size) -> Iterator[None]:
+    def __call__(self, step: int, size: torch.Size) -> Iterator[None]:
         changes = self._changes
         if size not in self._clean_passes:
             self._clean_passes[size] = self._record(size)
         clean = self._clean_passes[size]
         wrappers: dict[nn.Module, Callable[[Forward, Tensor], Tensor]] = {}
         for (layer, stored), draw in zip(clean.outputs.items(), torch.rand(len(clean.outputs)).tolist(), strict=True):
-            if draw < changes.mix_prob:
+            if draw < changes.mix_prob * min(1, (step + 1) / changes.mix_ramp):
                 wrappers[layer] = partial(_mix, stored, changes.mix_weight)
         for layer, spread in clean.relu_spreads.items():
             wrappers[layer] = partial(_soften, 1 / (changes.relu_width * spread))
@@ -90,6 +93,7 @@ class ChangedPasses:
                 recorders[layer] = partial(measure, layer)
         with _wrapped(recorders):
             self._surrogate.logits(F.interpolate(self._clean, size, mode="bilinear", antialias=True))
+        require(clean.outputs or not changes.must_mix, "CFM needs Conv2d or Linear modules, and this model shows none")
         return clean
 
 
@@ -122,7 +126,8 @@ def _soften(sharpness: float, _: Forward, x: Tensor) -> Tensor:
 
 def _damp(gain: float, _: Forward, x: Tensor) -> Tensor:
     view = x.view_as(x)  # a node of its own, so that the tensor's other readers keep their whole gradient
-    view.register_hook(lambda gradient: gain * gradient)
+    if view.requires_grad:
+        view.register_hook(lambda gradient: gain * gradient)
     return view
 
 

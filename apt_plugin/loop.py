@@ -2,16 +2,20 @@
 
 import math
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import partial
 from numbers import Integral
 
 import torch
 from torch import Tensor
 
 from apt_plugin.allocator import retained_heap
+from apt_plugin.features import ChangedPasses
 from apt_plugin.methods import Method
 from apt_plugin.patches import restore_patches
 from apt_plugin.surrogate import Surrogate
+from apt_plugin.transforms import Transform
 from apt_plugin.transforms.di_ti import smooth
 from plugin_runs.errors import require
 
@@ -63,36 +67,48 @@ def perturb(
         noise = torch.empty_like(clean).uniform_(-budget.eps, budget.eps) * unit
         adversarial = (clean + (noise if mask is None else noise * mask)).clamp_(lower, upper)
     if mask is not None:
-        step_size = step_size * mask
+        eps, step_size = eps * mask, step_size * mask
 
     momentum = torch.zeros_like(clean)
+    changed_passes = method.features and ChangedPasses(surrogate, clean, method.features)
     with retained_heap(clean.is_cpu):
-        for _ in range(budget.steps):
+        for step in range(budget.steps):
             point = adversarial + method.decay * step_size * momentum if method.nesterov else adversarial
-            gradient = _gradient(surrogate, point, clean, labels, method)
+            point = point.detach().requires_grad_()
+            view = _view(point, clean, method, method.transform_at(step, budget.steps))
+            around_pass = partial(changed_passes, step) if changed_passes else nullcontext
+            (gradient,) = torch.autograd.grad(view, point, surrogate.gradient(view, labels, method.loss, around_pass))
             if method.kernel is not None:
                 gradient = smooth(gradient, method.kernel)
-            # torchattacks' scale: the L1 norm over the pixel count. The floor keeps a zero gradient at zero.
-            norm = gradient.abs().mean((1, 2, 3), keepdim=True).clamp_(min=torch.finfo(gradient.dtype).tiny)
-            gradient = gradient / (-norm if targeted else norm)
-            momentum = gradient + method.decay * momentum
-            adversarial = (adversarial + step_size * momentum.sign()).clamp_(lower, upper)
+            gradient = gradient / (-_mean_size(gradient) if targeted else _mean_size(gradient))
+            if method.reach is None:
+                momentum = gradient.add(momentum, alpha=method.decay)
+                adversarial = adversarial + step_size * momentum.sign()
+            else:
+                momentum = momentum.add(gradient, alpha=step + 1)  # later gradients come from nearer the result
+                reach = method.reach[0] + (method.reach[1] - method.reach[0]) * (step + 1) / budget.steps
+                adversarial = clean + momentum / _mean_size(momentum) * (reach * eps)
+            adversarial.clamp_(lower, upper)
             if on_step:
                 on_step(gradient, momentum)
     require(momentum.isfinite().all(), "the model's gradient is NaN or infinite")
     return adversarial
 
 
-def _gradient(surrogate: Surrogate, point: Tensor, clean: Tensor, labels: Tensor, method: Method) -> Tensor:
-    point = point.detach().requires_grad_()
+def _view(point: Tensor, clean: Tensor, method: Method, transform: Transform | None) -> Tensor:
     view = restore_patches(point, clean, method.patch_size, method.patch_prob)
-    if method.transform:
-        view = method.transform(view)
+    if transform:
+        view = transform(view)
         require(
             isinstance(view, Tensor) and view.requires_grad and view.ndim == 4 and len(view) == len(point),
             "the transform must be differentiable, and return one NCHW image for each that it is given",
         )
-    return torch.autograd.grad(view, point, surrogate.gradient(view, labels, method.loss))[0]
+    return view
+
+
+def _mean_size(images: Tensor) -> Tensor:
+    """torchattacks' scale: the L1 norm over the pixel count. The floor keeps a zero gradient at zero."""
+    return images.abs().mean((1, 2, 3), keepdim=True).clamp_(min=torch.finfo(images.dtype).tiny)
 
 
 def check_labels(labels: Tensor, images: int, classes: int) -> None:

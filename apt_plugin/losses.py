@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 Loss = Callable[[Tensor, Tensor], Tensor]
+SMALLEST_GAP = 1e-3  # bf16 logits can tie
 
 
 def logit_loss(logits: Tensor, labels: Tensor) -> Tensor:
@@ -21,6 +22,12 @@ def cross_entropy_loss(logits: Tensor, labels: Tensor) -> Tensor:
 def margin_loss(logits: Tensor, labels: Tensor) -> Tensor:
     """How far the best other class is ahead."""
     return logits.scatter(1, labels[:, None], -torch.inf).amax(1) + logit_loss(logits, labels)
+
+
+def calibrated_loss(logits: Tensor, labels: Tensor) -> Tensor:
+    """S4ST's cross-entropy, on logits divided by the gap between the top two, which keeps it from saturating."""
+    first, second = logits.detach().topk(2).values.split(1, dim=1)
+    return cross_entropy_loss(logits / (first - second).clamp(min=SMALLEST_GAP), labels)
 
 
 LOSSES: dict[str, Loss] = {"logit": logit_loss, "ce": cross_entropy_loss, "margin": margin_loss}

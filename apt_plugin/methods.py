@@ -5,11 +5,14 @@ from numbers import Integral
 
 from torch import Tensor
 
-from apt_plugin.losses import LOSSES, Loss, logit_loss
-from apt_plugin.transforms import Transform
+from apt_plugin.features import FeatureChanges
+from apt_plugin.losses import LOSSES, Loss, calibrated_loss, logit_loss
+from apt_plugin.transforms import ScheduledTransform, Transform
 from apt_plugin.transforms.di_ti import diverse_input, gaussian_kernel
 from apt_plugin.transforms.odi import object_diverse_input
 from apt_plugin.transforms.rdi import resized_diverse_input
+from apt_plugin.transforms.s4st import scale_blocks
+from apt_plugin.transforms.views import RandomViews
 from plugin_runs.errors import require, require_choice
 
 
@@ -17,7 +20,7 @@ from plugin_runs.errors import require, require_choice
 class Method:
     """The defaults are those of section 4.1 of the paper."""
 
-    transform: Transform | None = None
+    transform: Transform | ScheduledTransform | None = None
     kernel: Tensor | None = None
     patch_prob: float = 0.0
     patch_size: int = 10
@@ -25,6 +28,10 @@ class Method:
     decay: float = 1.0
     nesterov: bool = False
     random_start: bool = False
+    features: FeatureChanges | None = None
+    # Dual averaging, in place of sign steps: the perturbation is the weighted sum of all gradients, scaled and
+    # clipped. Its mean size before clipping, in units of eps, grows from the first of these to the second.
+    reach: tuple[float, float] | None = None
 
     def __post_init__(self) -> None:
         require(0 <= self.patch_prob < 1, f"patch_prob must be at least 0 and below 1, not {self.patch_prob}")
@@ -32,7 +39,13 @@ class Method:
             isinstance(self.patch_size, Integral) and self.patch_size >= 1,
             f"patch_size must be a positive whole number of pixels, not {self.patch_size}",
         )
-        require(self.transform is None or callable(self.transform), "transform must be a function of a batch of images")
+        require(
+            callable(self.transform) or isinstance(self.transform, ScheduledTransform | None),
+            "transform must be a function of a batch of images",
+        )
+
+    def transform_at(self, step: int, steps: int) -> Transform | None:
+        return self.transform.at(step, steps) if isinstance(self.transform, ScheduledTransform) else self.transform
 
 
 METHODS = {
@@ -42,6 +55,14 @@ METHODS = {
     "apt-di-ti": Method(diverse_input, gaussian_kernel(), patch_prob=0.3),
     "apt-rdi-ti": Method(resized_diverse_input, gaussian_kernel(), patch_prob=0.3),
     "apt-odi-ti": Method(object_diverse_input, gaussian_kernel(), patch_prob=0.2),  # section 4.4
+    "cfm-rdi-ti": Method(resized_diverse_input, gaussian_kernel(), features=FeatureChanges(0.1, must_mix=True)),
+    "s4st": Method(scale_blocks, gaussian_kernel(), loss=calibrated_loss),
+    "strong": Method(
+        RandomViews(),
+        gaussian_kernel(),
+        features=FeatureChanges(mix_prob=0.07, mix_stride=12, mix_ramp=300, relu_width=0.4, branch_gain=0.8),
+        reach=(1.0, 3.75),
+    ),
 }
 
 

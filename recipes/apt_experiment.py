@@ -7,7 +7,8 @@ from typing import Any
 
 from apt_plugin.options import FIVE_CNNS, SURROGATE, RunOptions
 from apt_plugin.run import run
-from apt_plugin.summary import Summary
+from apt_plugin.summary import PLUGIN, Summary, summarize
+from plugin_runs.folder import RunFolder
 
 SIX_CNNS = (SURROGATE, *FIVE_CNNS)
 SURROGATES = SIX_CNNS[:4]
@@ -27,6 +28,9 @@ def make_parser(description: str | None) -> argparse.ArgumentParser:
 
 
 def run_setting(args: argparse.Namespace, *name: object, **options: Any) -> Summary:
-    folder = re.sub(r"[^\w.-]+", "_", "_".join(map(str, name)))
-    shared = {"data": args.data, "limit": args.size, "offset": args.offset, "steps": args.steps, "size": args.pixels}
-    return run(args.out / folder, RunOptions(**shared, device=args.device, **options))
+    """A folder that holds more images than are asked for is read in part: no image depends on later batches."""
+    folder = RunFolder(args.out / re.sub(r"[^\w.-]+", "_", "_".join(map(str, name))))
+    limit = max(args.size, folder.config(PLUGIN)["settings"]["limit"]) if folder.records() else args.size
+    shared = {"data": args.data, "limit": limit, "offset": args.offset, "steps": args.steps, "size": args.pixels}
+    run(folder.path, RunOptions(**shared, device=args.device, **options))
+    return summarize(folder.config(PLUGIN), sorted(folder.records(), key=lambda record: record["row"])[: args.size])

@@ -1,0 +1,57 @@
+"""The transform of `strong`: a random view of each image, at a small working size."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from apt_plugin.transforms import ScheduledTransform, Transform
+
+TRAINING_SIDE = 224  # what most surrogates were trained on
+SMALLEST_SHARE = 224 / 299
+
+
+def working_size(images: Tensor, share: float = 1.0) -> list[int]:
+    """`share` of the size to work at: 224 px, but never more than the images have, nor under three quarters of it."""
+    sides = images.shape[2:]
+    scale = min(1.0, max(SMALLEST_SHARE, TRAINING_SIDE / min(sides)))
+    return [max(1, round(side * scale * share)) for side in sides]
+
+
+@dataclass(frozen=True)
+class RandomViews(ScheduledTransform):
+    """Zoom, turn, shift, contrast and brightness, drawn per image. The ranges are those at full strength."""
+
+    sizes: Sequence[float] = (1.0, 5 / 7)  # shares of the working size, in turn: 224 and 160 px
+    widths: tuple[float, float] = (0.55, 1.6)  # of the view, in picture widths
+    degrees: float = 15
+    shift: float = 0.1  # beyond what the zoom leaves free
+    contrast: tuple[float, float] = (0.6, 1.2)
+    brightness: float = 0.15
+    first_strength: float = 0.3
+    ramp: float = 0.4  # the share of the run after which the strength is 1
+
+    def at(self, step: int, steps: int) -> Transform:
+        strength = min(1.0, self.first_strength + (1 - self.first_strength) * step / (self.ramp * steps))
+        return partial(self.view, strength=strength, share=self.sizes[step % len(self.sizes)])
+
+    def view(self, images: Tensor, strength: float, share: float) -> Tensor:
+        def draw(low: float, high: float) -> Tensor:
+            return strength * torch.empty(len(images), 1, 1).uniform_(low, high).to(images)
+
+        width = draw(*map(math.log, self.widths)).exp()
+        angle = draw(-1, 1) * math.radians(self.degrees)
+        room = (1 - width).abs() / strength + self.shift
+        cos, sin = width * angle.cos(), width * angle.sin()
+        row, column = ((torch.arange(side).to(images) + 0.5) * 2 / side - 1 for side in working_size(images, share))
+        x = cos * column + (room * draw(-1, 1) - sin * row[:, None])
+        y = sin * column + (room * draw(-1, 1) + cos * row[:, None])
+        view = F.grid_sample(images, torch.stack([x, y], dim=3), align_corners=False)
+
+        contrast = 1 + draw(*(limit - 1 for limit in self.contrast))
+        offset = (1 - contrast) / 2 + draw(-self.brightness, self.brightness)
+        return torch.addcmul(offset[:, None], view, contrast[:, None])
