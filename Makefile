@@ -13,7 +13,7 @@ setup: .venv/installed
 	touch $@
 
 demo: setup
-	$(BIN)/apt-attack run --run-dir "$(DEMO_DIR)/apt" --method apt-odi-ti --size 224 --steps 100 \
+	$(BIN)/apt-attack run --run-dir "$(DEMO_DIR)/apt" --steps 100 \
 		--victims densenet121.tv_in1k mobilenetv2_100.ra_in1k
 	$(BIN)/textattack attack --recipe riatig --run-dir "$(DEMO_DIR)/riatig" --query-budget 500
 

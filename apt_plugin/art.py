@@ -14,12 +14,12 @@ from apt_plugin.art_inputs import InputSpace, class_indices
 from apt_plugin.loop import Budget, check_labels, perturb
 from apt_plugin.losses import Loss
 from apt_plugin.methods import Method, build_method
-from apt_plugin.seeding import private_random_state
 from apt_plugin.surrogate import Surrogate, borrowed
 from apt_plugin.transforms import Transform
 from plugin_runs.errors import require, require_choice
 from plugin_runs.hardware import PRECISIONS
 from plugin_runs.rates import Rate, rate
+from plugin_runs.seeding import private_random_state
 
 # On data that spans 8-bit levels, an eps or a step below these was surely meant for [0, 1].
 EIGHT_BIT_SPAN, SMALLEST_EPS, SMALLEST_STEP = 100, 0.5, 0.05

@@ -42,10 +42,15 @@ def build_parser() -> argparse.ArgumentParser:
         help=f"{MODEL_HELP} (default: {defaults.surrogates[0]})",
     )
     add("--victims", nargs="+", metavar="NAME", help=f"{VICTIM_HELP} (default: the paper's five CNNs)")
-    add("--method", metavar="NAME", help=f"[apt-]di-ti, [apt-]rdi-ti or [apt-]odi-ti (default: {defaults.method})")
+    add("--method", metavar="NAME", help="strong (default), s4st, cfm-rdi-ti, or [apt-]di-ti, -rdi-ti or -odi-ti")
     add("--patch-prob", type=float, metavar="P", help="share of patches restored at each step (default: the method's)")
     add("--eps", type=levels, help=f"largest change of a pixel: 16 or 16/255 (default: {defaults.eps})")
-    add("--step-size", type=levels, metavar="LEVELS", help=f"in the same units (default: {defaults.step_size})")
+    add(
+        "--step-size",
+        type=levels,
+        metavar="LEVELS",
+        help=f"in the same units (default: {defaults.step_size}); not for strong",
+    )
     add("--steps", type=int, metavar="N", help=f"(default: {defaults.steps})")
     add("--size", type=int, metavar="PX", help=f"pictures are cropped square and resized (default: {defaults.size})")
     add("--limit", type=int, metavar="N", help="attack at most N rows")

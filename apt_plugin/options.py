@@ -19,12 +19,12 @@ MAX_SIZE = 4096
 
 @dataclass(frozen=True)
 class RunOptions:
-    """The defaults are the paper's protocol. `eps` and `step_size` count 8-bit levels."""
+    """The defaults are the paper's protocol, with our own method. `eps` and `step_size` count 8-bit levels."""
 
     data: str | Path | None = None
     surrogates: Sequence[str] = (SURROGATE,)
     victims: Sequence[str] = FIVE_CNNS
-    method: str = "apt-di-ti"
+    method: str = "strong"
     patch_prob: float | None = None
     eps: int = 16
     step_size: float = 2

@@ -75,6 +75,10 @@ def run(run_dir: str | Path, options: RunOptions) -> Summary:
 def _settings(options: RunOptions, examples: Sequence[Example], device: torch.device) -> dict[str, Any]:
     """Everything that decides the results. Reading each picture here finds a bad one before the attack."""
     method = build_method(options.method, patch_prob=options.patch_prob)
+    require(
+        method.reach is None or options.step_size == RunOptions.step_size,
+        f"the method {options.method!r} takes no step size; to set one, choose another --method, such as apt-di-ti",
+    )
     settings = asdict(options) | {
         "surrogates": list(dict.fromkeys(map(model_identity, options.surrogates))),
         "victims": list(dict.fromkeys(map(victim_identity, options.victims))),

@@ -11,11 +11,11 @@ from apt_plugin.loop import RANGE_TOLERANCE, Budget, StepObserver, check_labels,
 from apt_plugin.losses import Loss
 from apt_plugin.methods import Method, build_method
 from apt_plugin.models import as_module
-from apt_plugin.seeding import private_random_state
 from apt_plugin.surrogate import Surrogate, borrowed
 from apt_plugin.transforms import Transform
 from plugin_runs.errors import require, require_choice
 from plugin_runs.hardware import PRECISIONS
+from plugin_runs.seeding import private_random_state
 
 HOSTS = (torchattacks.BIM, torchattacks.MIFGSM, torchattacks.NIFGSM, torchattacks.DIFGSM, torchattacks.TIFGSM)
 HOST_STATE = (

@@ -22,7 +22,9 @@ out = settings.pop("out")
 
 rows = []
 for precision in ("bf16", "fp32"):
-    summary = run(out / f"eps{settings['eps']}-{precision}", RunOptions(**settings, precision=precision))
+    summary = run(
+        out / f"eps{settings['eps']}-{precision}", RunOptions(**settings, method="apt-di-ti", precision=precision)
+    )
     rates = (summary["models"][SURROGATE]["targeted"], *map(summary["transfer"].get, ("targeted", "untargeted")))
     rows.append([precision, *map(format_rate, rates)])
 print(tabulate(rows, ["precision", "surrogate, targeted", "five CNNs, targeted", "five CNNs, untargeted"], "github"))

@@ -11,11 +11,11 @@ import torch.nn.functional as F
 from torch import Tensor, fx, nn
 
 from apt_plugin.losses import Loss
-from apt_plugin.seeding import private_random_state
 from apt_plugin.surrogate.fusion import fuse
 from apt_plugin.surrogate.tracing import trace
 from plugin_runs.errors import InputError, require
 from plugin_runs.hardware import choose_dtype
+from plugin_runs.seeding import private_random_state
 
 logger = logging.getLogger(__name__)
 
