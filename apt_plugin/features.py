@@ -31,7 +31,8 @@ class FeatureChanges:
     mix_stride: float = 4
     mix_ramp: int = 1  # the step at which `mix_prob` is reached; mixing pays only in long runs
     must_mix: bool = False
-    # After BPA (Wang et al., 2023): ReLU's derivative is a sigmoid this wide, in standard deviations of its input.
+    # After BPA (Wang et al., 2023): ReLU's derivative is a sigmoid this wide, in units of its mean output. A width
+    # tied to the input's spread would let the idle units of a sparse layer drown the active ones.
     relu_width: float = 0.0
     relu_stride: float = 3
     # SGM (Wu et al., 2020): the share of the gradient that passes through each residual branch.
@@ -41,7 +42,7 @@ class FeatureChanges:
 @dataclass
 class _CleanPass:
     outputs: dict[nn.Module, Tensor] = field(default_factory=dict)
-    relu_spreads: dict[nn.Module, float] = field(default_factory=dict)
+    relu_means: dict[nn.Module, float] = field(default_factory=dict)
 
 
 class ChangedPasses:
@@ -62,8 +63,8 @@ class ChangedPasses:
         for (layer, stored), draw in zip(clean.outputs.items(), torch.rand(len(clean.outputs)).tolist(), strict=True):
             if draw < changes.mix_prob * min(1, (step + 1) / changes.mix_ramp):
                 wrappers[layer] = partial(_mix, stored, changes.mix_weight)
-        for layer, spread in clean.relu_spreads.items():
-            wrappers[layer] = partial(_soften, 1 / (changes.relu_width * spread))
+        for layer, mean in clean.relu_means.items():
+            wrappers[layer] = partial(_soften, 1 / (changes.relu_width * mean))
         if changes.branch_gain != 1:
             wrappers |= {layer: partial(_damp, changes.branch_gain) for layer in self._layers if type(layer) is Branch}
         with _wrapped(wrappers):
@@ -81,8 +82,8 @@ class ChangedPasses:
             return y
 
         def measure(layer: nn.Module, forward: Forward, x: Tensor) -> Tensor:
-            if x.ndim == 4 and x.shape[-1] * changes.relu_stride <= size[1] and (spread := float(x.std())) > 0:
-                clean.relu_spreads[layer] = spread
+            if x.ndim == 4 and x.shape[-1] * changes.relu_stride <= size[1] and (mean := float(x.relu().mean())) > 0:
+                clean.relu_means[layer] = mean
             return forward(x)
 
         recorders = {}

@@ -60,7 +60,7 @@ METHODS = {
     "strong": Method(
         RandomViews(),
         gaussian_kernel(),
-        features=FeatureChanges(mix_prob=0.07, mix_stride=12, mix_ramp=300, relu_width=0.4, branch_gain=0.8),
+        features=FeatureChanges(mix_prob=0.07, mix_stride=12, mix_ramp=300, relu_width=1.3, branch_gain=0.8),
         reach=(1.0, 3.75),
     ),
 }

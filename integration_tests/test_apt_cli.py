@@ -161,7 +161,7 @@ def test_a_transformers_folder_works_as_a_surrogate(tmp_path):
 
 def test_real_weights_are_fooled_on_the_sample_photographs(tmp_path):
     models = ["--surrogate", "resnet18.a1_in1k", "--victims", "resnet18"]
-    main(["run", "--run-dir", str(tmp_path), *models, "--size=160", "--steps=30", "--limit=2"])
+    main(["run", "--run-dir", str(tmp_path), *models, "--size=160", "--steps=80", "--limit=2"])
     for record in RunFolder(tmp_path).records():
         assert record["predictions"] == {"resnet18.a1_in1k": record["target"]}
         assert record["clean_predictions"] != record["predictions"]

@@ -56,7 +56,7 @@ def test_damping_finds_the_branch_beside_a_projected_shortcut():
 
 def test_the_smooth_derivative_leaves_the_forward_pass_alone():
     def relu(x):
-        slope = torch.sigmoid(x / (0.4 * x.std())).detach()
+        slope = torch.sigmoid(x / (0.4 * x.relu().mean())).detach()
         return x.relu().detach() + slope * (x - x.detach())
 
     model, images = cnn(), pictures(2)
