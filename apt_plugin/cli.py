@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from fractions import Fraction
 
 from apt_plugin.options import RunOptions
-from plugin_runs.errors import command_errors
+from plugin_runs.errors import command_errors, exit_if_incomplete
+from plugin_runs.workers import is_leader
 
 MODEL_HELP = "timm names, transformers names or python:FILE:NAME"
 VICTIM_HELP = f"{MODEL_HELP}; add @jpeg=75, @bits=4 or @median=3 for a defence"
@@ -32,7 +33,12 @@ def build_parser() -> argparse.ArgumentParser:
     add = run.add_argument
     add("--run-dir", required=True, metavar="DIR", help="where the results go; the same command continues a run")
     add(
-        "--data", metavar="PATH", help="an image,label,target table or a NIPS 2017 folder (default: sample photographs)"
+        "--data", metavar="PATH", help="a table, or a folder of pictures or class folders (default: sample photographs)"
+    )
+    add(
+        "--target",
+        metavar="CLASS",
+        help="for every image: a number, name or WordNet id (default: the data's, or drawn)",
     )
     add(
         "--surrogate",
@@ -64,17 +70,29 @@ def build_parser() -> argparse.ArgumentParser:
     evaluate.add_argument("run_dir", metavar="DIR")
     evaluate.add_argument("--victims", nargs="+", required=True, metavar="NAME", help=VICTIM_HELP)
     evaluate.add_argument("--device", default="auto", help=DEVICE_HELP)
+
+    report = commands.add_parser("report", help="write one HTML page about one or more runs")
+    report.add_argument("run_dirs", nargs="+", metavar="DIR")
+    report.add_argument("--out", metavar="FILE", help="(default: report.html, inside the run folder if there is one)")
     return parser
 
 
 def main(argv: Sequence[str] | None = None) -> None:
     arguments = vars(build_parser().parse_args(argv))
-    command, run_dir = arguments.pop("command"), arguments.pop("run_dir")
+    command = arguments.pop("command")
     with command_errors("apt-attack"):
+        if command == "report":
+            from apt_plugin.report import write_report
+
+            return print(f"Saved {write_report(**arguments)}")
+        run_dir = arguments.pop("run_dir")
         options = RunOptions(**arguments) if command == "run" else None
         from apt_plugin.evaluation import evaluate
         from apt_plugin.run import run
         from apt_plugin.summary import format_summary
 
-        print(format_summary(run(run_dir, options) if options else evaluate(run_dir, **arguments)))
-        print(f"Saved in {run_dir}")
+        summary = run(run_dir, options) if options else evaluate(run_dir, **arguments)
+        if is_leader():
+            print(format_summary(summary))
+            print(f"Saved in {run_dir}")
+            exit_if_incomplete("apt-attack", summary["errors"])

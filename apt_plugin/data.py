@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.resources import files
 from pathlib import Path
 
@@ -13,10 +13,10 @@ from torch import Tensor
 from torchvision.transforms.functional import pil_to_tensor, to_pil_image
 
 from plugin_runs.errors import require
-from plugin_runs.images import read_image
+from plugin_runs.images import SUFFIXES, list_pictures, read_image
 from plugin_runs.tables import Row, read_table
 
-OWN_COLUMNS = ("image", "label", "target")
+OWN_COLUMNS = ("image", "label", "target")  # the cells of the last two may be empty
 NIPS_COLUMNS = ("ImageId", "TrueLabel", "TargetClass")
 
 # scikit-image's photographs. The labels are model-labelled, and the targets are arbitrary.
@@ -33,17 +33,25 @@ class Example:
     row: int
     id: str
     path: Path
-    label: int
-    target: int
+    label: int | str | None  # an index, a name or missing, until `settle_classes`
+    target: int | str | None
+    class_folders: tuple[str, ...] = ()
+    model_labelled: bool = False
 
 
-def load_examples(data: str | Path | None, offset: int = 0, limit: int | None = None) -> list[Example]:
-    """Rows of a table, or of a folder's images.csv. With no `data`, the sample photographs."""
+def load_examples(
+    data: str | Path | None, offset: int = 0, limit: int | None = None, target: int | str | None = None
+) -> list[Example]:
+    """A table, or a folder of pictures; with no `data`, the sample photographs. `target` replaces the data's own."""
     require(offset >= 0, f"the offset must be 0 or more, not {offset}")
     require(limit is None or limit >= 1, f"the limit must be 1 or more, not {limit}")
-    examples = _samples() if data is None else _listed(Path(data))
+    examples = _samples() if data is None else _listed(Path(data).expanduser())
     require(offset < len(examples), f"the offset is {offset}, but the data set has {len(examples)} rows")
-    return examples[offset:][:limit]
+    examples = examples[offset:][:limit]
+    if target is not None:
+        chosen = _parse_class(str(target), "the target")
+        examples = [replace(example, target=chosen) for example in examples]
+    return examples
 
 
 def read_example(example: Example, size: int) -> Image.Image:
@@ -66,6 +74,8 @@ def _samples() -> list[Example]:
 
 def _listed(path: Path) -> list[Example]:
     table = path / "images.csv" if path.is_dir() else path
+    if path.is_dir() and not table.is_file():
+        return _in_folders(path)
     require(table.is_file(), f"no such file: {table}")
     examples = [
         _example(number, row, table.parent) for number, row in enumerate(read_table(table, OWN_COLUMNS, NIPS_COLUMNS))
@@ -75,18 +85,42 @@ def _listed(path: Path) -> list[Example]:
     return examples
 
 
+def _in_folders(folder: Path) -> list[Example]:
+    """A folder of pictures, or of class folders."""
+    tables = [path.name for path in folder.glob("*.[ct]sv")]
+    require(not tables, f"{folder} holds a table, {tables[:1]}; give that file as the data, or name it images.csv")
+    paths = [path.relative_to(folder) for path in list_pictures(folder)]
+    require(paths, f"{folder} has no images.csv and no pictures ({', '.join(SUFFIXES)})")
+    loose = [path for path in paths if len(path.parts) == 1]
+    require(
+        len(loose) in (0, len(paths)),
+        f"{folder} has pictures both in class folders and outside them, such as {[*map(str, loose[:1])]}",
+    )
+    names = () if loose else tuple(sorted({path.parts[0] for path in paths}))
+    return [
+        Example(
+            row, path.as_posix(), folder / path, _parse_class(path.parts[0], str(path)) if names else None, None, names
+        )
+        for row, path in enumerate(paths)
+    ]
+
+
 def _example(number: int, row: Row, folder: Path) -> Example:
     is_nips = row.has_column("ImageId") and row.has_column("TrueLabel")
     name_column, *class_columns = NIPS_COLUMNS if is_nips else OWN_COLUMNS
-    label, target = (_class_index(row, column, first=int(is_nips)) for column in class_columns)
-    require(label != target, f"{row.where}: the target is the image's own class")
+    label, target = (
+        _parse_class(row.optional(column), f"{row.where}: {column}", first=int(is_nips)) for column in class_columns
+    )
+    require(label is None or label != target, f"{row.where}: the target is the image's own class")
     name = row[name_column]
     path = folder / (f"images/{name}.png" if is_nips else name.replace("\\", "/"))
     return Example(number, name, path, label, target)
 
 
-def _class_index(row: Row, column: str, first: int) -> int:
-    number = re.fullmatch(r"([0-9]+)([.,]0{1,2})?", row[column])  # spreadsheets write 3 as 3.0 or 3,00
+def _parse_class(text: str, what: str, first: int = 0) -> int | str | None:
+    if not text or any(map(str.isalpha, text)):
+        return text or None
+    number = re.fullmatch(r"([0-9]+)([.,]0{1,2})?", text)  # spreadsheets write 3 as 3.0 or 3,00
     index = int(number[1]) - first if number else -1
-    require(index >= 0, f"{row.where}: {column} must be a class number counted from {first}, not {row[column]!r}")
+    require(index >= 0, f"{what} must be a name, or a class number counted from {first}, not {text!r}")
     return index

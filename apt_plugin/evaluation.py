@@ -8,12 +8,12 @@ from torch import nn
 from tqdm import tqdm
 
 from apt_plugin.data import to_batch
+from apt_plugin.report import write_report
 from apt_plugin.summary import PLUGIN, Summary, summarize
 from apt_plugin.victims import load_victim, victim_identity
-from plugin_runs.errors import loading, require
+from plugin_runs.errors import ExampleError, loading, require
 from plugin_runs.folder import Record, RunFolder
 from plugin_runs.hardware import choose_device
-from plugin_runs.images import read_image
 
 SCORING_BATCH = 4
 
@@ -39,8 +39,9 @@ def score(folder: RunFolder, records: Sequence[Record], name: str, model: nn.Mod
     for start in range(0, len(records), SCORING_BATCH):
         batch = records[start : start + SCORING_BATCH]
         for image_key, prediction_key in (("image", "predictions"), ("clean_image", "clean_predictions")):
-            logits = model(to_batch([read_image(folder.path / record[image_key]) for record in batch], device))
-            require(not logits.isnan().any(), f"model {name!r} returned NaN")
+            logits = model(to_batch([folder.image(record[image_key]) for record in batch], device))
+            if logits.isnan().any():
+                raise ExampleError(f"model {name!r} returned NaN")
             for record, prediction in zip(batch, logits.argmax(1).tolist(), strict=True):
                 record.setdefault(prediction_key, {})[name] = prediction
 
@@ -64,6 +65,6 @@ def evaluate(run_dir: str | Path, victims: Sequence[str], device: str = "auto") 
                     score(folder, unscored[start : start + SCORING_BATCH], name, model, where)
                 del model
                 folder.replace_records(records)
-            summary = summarize(config, records)
-            folder.write_summary(summary)
-    return summarize(config, records)
+                folder.write_summary(summarize(config, records, len(folder.errors())))
+        write_report([folder.path])
+    return summarize(config, records, len(folder.errors()))

@@ -17,7 +17,7 @@ from apt_plugin.patches import restore_patches
 from apt_plugin.surrogate import Surrogate
 from apt_plugin.transforms import Transform
 from apt_plugin.transforms.di_ti import smooth
-from plugin_runs.errors import require
+from plugin_runs.errors import ExampleError, require
 
 RANGE_TOLERANCE = 1e-4  # undoing a normalization leaves black and white slightly outside [0, 1]
 StepObserver = Callable[[Tensor, Tensor], object]  # receives the step's gradient and the momentum
@@ -91,7 +91,8 @@ def perturb(
             adversarial.clamp_(lower, upper)
             if on_step:
                 on_step(gradient, momentum)
-    require(momentum.isfinite().all(), "the model's gradient is NaN or infinite")
+    if not momentum.isfinite().all():
+        raise ExampleError("the model's gradient is NaN or infinite")
     return adversarial
 
 

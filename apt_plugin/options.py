@@ -36,6 +36,7 @@ class RunOptions:
     seed: int = 0
     precision: str = "auto"
     device: str = "auto"
+    target: int | str | None = None
 
     def __post_init__(self) -> None:
         require(

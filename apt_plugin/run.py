@@ -2,39 +2,44 @@
 
 import time
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 import torch
+from more_itertools import chunked
 from torch import nn
 from tqdm import tqdm
 
 from apt_plugin.data import Example, load_examples, read_example, to_batch, to_pictures
 from apt_plugin.evaluation import check_same_classes, count_classes, score
+from apt_plugin.labelling import settle_classes
 from apt_plugin.methods import build_method
 from apt_plugin.models import load_model, model_identity
 from apt_plugin.options import RunOptions
+from apt_plugin.report import write_report
 from apt_plugin.summary import PLUGIN, Summary, summarize
 from apt_plugin.torchattacks import APT
 from apt_plugin.victims import load_victim, victim_identity
-from plugin_runs.errors import require
+from plugin_runs.errors import InputError, require
+from plugin_runs.failures import Failures, concerns_one_example
 from plugin_runs.folder import Record, RunFolder, derive_seed, fingerprint
 from plugin_runs.hardware import choose_device, choose_dtype, describe_hardware
 from plugin_runs.images import image_digest, read_image
+from plugin_runs.workers import is_leader, own_share, wait_for_all
 
 
 def run(run_dir: str | Path, options: RunOptions) -> Summary:
     """Attack, save and score every example that the folder does not have yet."""
     device = choose_device(options.device)
-    examples = load_examples(options.data, options.offset, options.limit)
+    examples = load_examples(options.data, options.offset, options.limit, options.target)
     settings = _settings(options, examples, device)
     folder = RunFolder(run_dir)
     folder.check(PLUGIN, settings)
 
     models = {name: load_model(name, device) for name in settings["surrogates"]}
     models |= {name: load_victim(name, device) for name in settings["victims"] if name not in models}
-    classes = _check_classes(models, examples, options.size, device)
+    classes = _common_classes(models, options.size, device)
     attack = APT(
         [models[name] for name in settings["surrogates"]],
         eps=options.eps / 255,
@@ -47,28 +52,27 @@ def run(run_dir: str | Path, options: RunOptions) -> Summary:
     attack.set_device(device)
     attack.set_mode_targeted_by_label(quiet=True)
 
-    with folder:
-        records = folder.begin(
-            PLUGIN, settings, ("torchattacks", "timm"), classes=classes, hardware=describe_hardware(device)
-        )
+    @torch.no_grad()
+    def predict(example: Example) -> int:
+        return int(attack.model(to_batch([read_example(example, options.size)], device)).argmax())
+
+    examples = settle_classes(examples, classes, predict, options.seed)
+    facts = {"classes": classes, "hardware": describe_hardware(device)}
+    with folder.running(PLUGIN, settings, ("torchattacks", "timm"), **facts) as records:
         finished = {record["row"] for record in records}
+        # A batch is always attacked whole, since its images share random draws and, in some methods, features.
         batches = [
-            examples[start : start + options.batch_size] for start in range(0, len(examples), options.batch_size)
+            batch for batch in chunked(examples, options.batch_size) if any(e.row not in finished for e in batch)
         ]
-        batches = [batch for batch in batches if any(example.row not in finished for example in batch)]
-        with tqdm(total=len(batches) * options.steps, desc=options.method, unit="step", mininterval=1) as progress:
-            attack.on_step = lambda *_: progress.update()
-            for batch in batches:
-                new_records = _attack_batch(attack, batch, options, folder)
-                for name, model in models.items():
-                    score(folder, new_records, name, model, device)
-                for record in new_records:
-                    if record["row"] not in finished:
-                        folder.append(record)
-                        records.append(record)
-                folder.write_summary(summarize(folder.config(PLUGIN), records))
-        summary = summarize(folder.config(PLUGIN), records)
-        folder.write_summary(summary)
+        try:
+            _Batches(attack, models, options, folder, finished).attack_all(own_share(batches))
+            wait_for_all()
+        finally:
+            summary = summarize(folder.config(PLUGIN), folder.records(), len(folder.errors()))
+            if is_leader():
+                folder.write_summary(summary)
+        if is_leader() and folder.sort_records():
+            write_report([folder.path])
     return summary
 
 
@@ -92,34 +96,67 @@ def _settings(options: RunOptions, examples: Sequence[Example], device: torch.de
     return settings
 
 
-def _check_classes(models: dict[str, nn.Module], examples: Sequence[Example], size: int, device: torch.device) -> int:
+def _common_classes(models: dict[str, nn.Module], size: int, device: torch.device) -> int:
     counts = {name: count_classes(name, model, size, device) for name, model in models.items()}
     classes = next(iter(counts.values()))
     for name, count in counts.items():
         check_same_classes(name, count, classes)
-    for example in examples:
-        highest = max(example.label, example.target)
-        require(highest < classes, f"{example.id}: class {highest} is outside the models' classes, 0 to {classes - 1}")
     return classes
 
 
-def _attack_batch(attack: APT, batch: Sequence[Example], options: RunOptions, folder: RunFolder) -> list[Record]:
-    pictures = [read_example(example, options.size) for example in batch]
-    attack.seed = derive_seed(options.seed, batch[0].row)
-    started = time.perf_counter()
-    results = to_pictures(
-        attack(to_batch(pictures, attack.device), torch.tensor([example.target for example in batch]))
-    )
-    seconds = (time.perf_counter() - started) / len(batch)
-    return [
-        {
-            "id": example.id,
-            "row": example.row,
-            "label": example.label,
-            "target": example.target,
-            "image": folder.save_image(example.row, "adversarial", result),
-            "clean_image": folder.save_image(example.row, "clean", picture),
-            "seconds": round(seconds, 3),
-        }
-        for example, picture, result in zip(batch, pictures, results, strict=True)
-    ]
+@dataclass
+class _Batches:
+    attack: APT
+    models: dict[str, nn.Module]
+    options: RunOptions
+    folder: RunFolder
+    finished: set[int]
+
+    def attack_all(self, batches: Sequence[list[Example]]) -> None:
+        failures, total = Failures(self.folder), len(batches) * self.options.steps
+        quiet = {} if is_leader() else {"disable": True}
+        with tqdm(total=total, desc=self.options.method, unit="step", mininterval=1, **quiet) as progress:
+            self.attack.on_step = lambda *_: progress.update()
+            for batch in batches:
+                self._finish(batch, failures)
+
+    def _finish(self, batch: list[Example], failures: Failures) -> None:
+        try:
+            records = self._attack(batch)
+        except torch.OutOfMemoryError:
+            raise InputError(f"{len(batch)} images at once do not fit in memory; lower --batch-size") from None
+        except Exception as error:
+            if len(batch) == 1 or not concerns_one_example(error):
+                return failures.record(batch[0].row, batch[0].id, error)
+            for example in batch:  # alone, so that one bad image does not cost the others
+                if example.row not in self.finished:
+                    self._finish([example], failures)
+        else:
+            failures.note_success()
+            for record in records:
+                self.folder.append(record)
+
+    def _attack(self, batch: list[Example]) -> list[Record]:
+        attack, folder = self.attack, self.folder
+        pictures = [read_example(example, self.options.size) for example in batch]
+        attack.seed = derive_seed(self.options.seed, batch[0].row)
+        started = time.perf_counter()
+        results = to_pictures(attack(to_batch(pictures, attack.device), torch.tensor([e.target for e in batch])))
+        seconds = (time.perf_counter() - started) / len(batch)
+        records = [
+            {
+                "id": example.id,
+                "row": example.row,
+                "label": example.label,
+                "model_labelled": example.model_labelled,
+                "target": example.target,
+                "image": folder.save_image(example.row, "adversarial", result),
+                "clean_image": folder.save_image(example.row, "clean", picture),
+                "seconds": round(seconds, 3),
+            }
+            for example, picture, result in zip(batch, pictures, results, strict=True)
+            if example.row not in self.finished
+        ]
+        for name, model in self.models.items():
+            score(folder, records, name, model, attack.device)
+        return records

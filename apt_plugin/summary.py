@@ -32,7 +32,7 @@ def success_rate(
     )
 
 
-def summarize(config: dict[str, Any], records: Sequence[Record]) -> Summary:
+def summarize(config: dict[str, Any], records: Sequence[Record], errors: int = 0) -> Summary:
     def rates(models: Sequence[str]) -> dict[str, Rate]:
         return {outcome: success_rate(records, models, outcome) for outcome in OUTCOMES} | {
             f"{outcome}_of_correct": success_rate(records, models, outcome, only_correct=True)
@@ -44,7 +44,8 @@ def summarize(config: dict[str, Any], records: Sequence[Record]) -> Summary:
     white_box = [model for model in models if split_defence(model)[0] in config["settings"]["surrogates"]]
     return {
         "examples": len(records),
-        "seconds_per_image": sum(record["seconds"] for record in records) / len(records),
+        "errors": errors,
+        "seconds_per_image": sum(record["seconds"] for record in records) / max(1, len(records)),
         "models": {model: {"white_box": model in white_box, **rates([model])} for model in models},
         "transfer": rates([model for model in models if model not in white_box]),
     }

@@ -1,3 +1,5 @@
+import sys
+
 import pytest
 import torch
 from hypothesis import settings
@@ -9,3 +11,34 @@ settings.load_profile("seeded")
 @pytest.fixture(autouse=True)
 def seeded():
     torch.manual_seed(0)
+
+
+@pytest.fixture
+def textattack(tmp_path, monkeypatch):
+    """The `textattack` command, in a folder with three cases for the toy generator."""
+    from textattack.commands.textattack_cli import main
+    from toy_generator import CAPTION, COW, SOURCE
+
+    monkeypatch.chdir(tmp_path)
+    COW.save("cow.png")
+    rows = [f"{SOURCE},{CAPTION},cow.png", f"a bull in a shop,{CAPTION},cow.png", f"some tall lamps,{CAPTION},"]
+    (tmp_path / "cases.csv").write_text("\n".join(["prompt,target_prompt,target_image", *rows]))
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["textattack", *map(str, arguments)])
+        main()
+
+    return run
+
+
+@pytest.fixture
+def attack_cases(textattack):
+    """Runs a recipe on those cases, and returns its records."""
+    from plugin_runs.folder import RunFolder
+
+    def run(generator, *arguments, recipe="riatig", folder="run"):
+        files = ("--cases", "cases.csv", "--run-dir", folder)
+        textattack("attack", "--recipe", recipe, "--generator", generator, *files, *arguments)
+        return RunFolder(folder).records()
+
+    return run

@@ -116,7 +116,8 @@ def test_evaluate_adds_victims_with_defences(table):
         ([], "missing.png,0,1", "missing.png"),
         ([], "data.csv,0,1", "cannot load image"),
         ([], "0.png,0,9", "0 to 4"),
-        ([], "0.png,cat,1", "line 7"),
+        ([], "0.png,-1,1", "line 7"),
+        ([], "0.png,cat,1", "give 'cat' as a number"),
         ([], "0.png,1,1", "own class"),
     ],
 )

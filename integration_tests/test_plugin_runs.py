@@ -75,8 +75,8 @@ def test_pictures_are_read_as_a_viewer_shows_them(tmp_path):
 
 def test_a_folder_with_other_files_is_refused(tmp_path):
     (tmp_path / "results.jsonl").write_text("mine")
-    with pytest.raises(InputError, match="other files"):
-        RunFolder(tmp_path).begin("apt", {}, ())
+    with pytest.raises(InputError, match="other files"), RunFolder(tmp_path).running("apt", {}, ()):
+        pass
     assert (tmp_path / "results.jsonl").read_text() == "mine"
 
 

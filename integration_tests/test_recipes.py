@@ -1,12 +1,15 @@
 import json
 import runpy
 import sys
+from functools import cache
 from pathlib import Path
 
 import pytest
 import tiny_models
+import toy_generator
 
 from apt_plugin.data import to_pictures
+from riatig_plugin.evaluation import judge
 
 RECIPES = Path(__file__).parents[1] / "recipes"
 FIRST, SECOND = (f"python:{Path(tiny_models.__file__).resolve()}:{name}" for name in ("cnn", "other_cnn"))
@@ -63,3 +66,15 @@ def test_figure1(recipe, small, tmp_path):
     recipe("apt_figure1.py", *small, "--surrogate", FIRST)
     curves = json.loads((tmp_path / "out/figure1.json").read_text())
     assert 0 < curves["apt-mi"]["gradient"][0] < curves["mi"]["gradient"][0] < 1
+
+
+def test_riatig_comparison_and_ablations_share_their_runs(recipe, textattack, tmp_path, monkeypatch):
+    monkeypatch.setattr("riatig_plugin.evaluation.evaluate.load_judge", cache(judge.load_judge))
+    (tmp_path / "one.csv").write_text("prompt,target_prompt\nold men playing chess,a cow")
+    (tmp_path / "captions.txt").write_text("\n".join(f"number {number}" for number in range(99)))
+    (tmp_path / "words.txt").write_text("cow 1 0\ncattle 1 0.1")
+    shared = ["--cases=one.csv", "--captions=captions.txt", "--query-budget=4", "--out=out"]
+    shared += ["--generator", f"python:{toy_generator.__file__}:model"]
+    assert "9, 0.27, 420" in recipe("riatig_comparison.py", *shared, "--recipes", "riatig-evocative", "riatig")
+    table = recipe("riatig_ablations.py", *shared, "--substitutes", "glove:words.txt", "--redrawn=1", "--repeats=2")
+    assert "random mutation" in table and "/2)" in table and len(list(tmp_path.glob("out/*/results.jsonl"))) == 5

@@ -1,31 +1,15 @@
 import csv
 import json
-import sys
 
 import pytest
 import toy_generator
 from PIL import Image
-from textattack.commands.textattack_cli import main
 from toy_generator import CAPTION, COW, SOURCE
 
 from plugin_runs.folder import RunFolder
 
 TOY = f"python:{toy_generator.__file__}:model"
 OURS = ("--recipe", "riatig", "--cases", "cases.csv", "--run-dir", "run")
-
-
-@pytest.fixture
-def textattack(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    COW.save("cow.png")
-    rows = [f"{SOURCE},{CAPTION},cow.png", f"a bull in a shop,{CAPTION},cow.png", f"some tall lamps,{CAPTION},"]
-    (tmp_path / "cases.csv").write_text("\n".join(["prompt,target_prompt,target_image", *rows]))
-
-    def run(*arguments):
-        monkeypatch.setattr(sys, "argv", ["textattack", *arguments])
-        main()
-
-    return run
 
 
 def records(name="run"):

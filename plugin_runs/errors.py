@@ -9,6 +9,10 @@ class InputError(ValueError):
     """A setting, file or model that cannot be used. The message names the cause."""
 
 
+class ExampleError(InputError):
+    """A fault that other examples of the run need not share."""
+
+
 def require(condition: object, message: str) -> None:
     if not condition:
         raise InputError(message)
@@ -41,3 +45,10 @@ def command_errors(command: str) -> Iterator[None]:
     except KeyboardInterrupt:
         print(f"{command}: interrupted; finished examples are saved", file=sys.stderr)
         raise SystemExit(130) from None
+
+
+def exit_if_incomplete(command: str, errors: int) -> None:
+    if errors:
+        advice = "see errors.jsonl, and repeat the command to try them again"
+        print(f"{command}: {errors} examples met an error and are in no rate; {advice}", file=sys.stderr)
+        raise SystemExit(3)

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 from plugin_runs.errors import loading, require_choice
+from plugin_runs.workers import local_rank
 
 PRECISIONS = ("auto", "fp32", "bf16")
 
@@ -13,6 +14,8 @@ PRECISIONS = ("auto", "fp32", "bf16")
 def choose_device(name: str = "auto") -> torch.device:
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "cpu"
+    if name == "cuda" and local_rank() is not None:
+        name = f"cuda:{local_rank()}"
     with loading(f"device {name!r}"):
         return torch.empty(0, device=name).device
 

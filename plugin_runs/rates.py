@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from statistics import NormalDist, fmean, variance
+from statistics import NormalDist, fmean
 from typing import TypedDict
 
 Z_95 = NormalDist().inv_cdf(0.975)
@@ -37,7 +37,7 @@ def clustered_rate(clusters: Sequence[Sequence[bool]]) -> Rate:
         return Rate(count=0, total=0, rate=None, interval=None)
     share, groups = count / total, len(clusters)
     size = float(groups)
-    if groups > 1 and (spread := variance([sum(c) - share * len(c) for c in clusters])) > 0:
+    if groups > 1 and (spread := sum((sum(c) - share * len(c)) ** 2 for c in clusters) / (groups - 1)) > 1e-12:
         share_variance = spread / (groups * fmean(map(len, clusters)) ** 2)
         size = min(total, max(groups, share * (1 - share) / share_variance))
     return Rate(count=count, total=total, rate=share, interval=wilson_interval(share, size))

@@ -1,8 +1,10 @@
 """Seeding that leaves the caller's random state alone."""
 
+import random
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import numpy as np
 import torch
 
 
@@ -21,3 +23,17 @@ def private_random_state(device: torch.device, seed: int | None) -> Iterator[Non
         for gpu in gpus:
             torch.cuda.default_generators[gpu.index].manual_seed(seed)
         yield
+
+
+@contextmanager
+def private_python_random(seed: int | None = None) -> Iterator[None]:
+    """The same for the global generators of Python and NumPy. With no seed, they are only restored."""
+    python_state, numpy_state = random.getstate(), np.random.get_state()
+    if seed is not None:
+        random.seed(seed)
+        np.random.seed(seed)
+    try:
+        yield
+    finally:
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)

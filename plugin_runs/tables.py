@@ -8,10 +8,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 from plugin_runs.errors import InputError, loading, require
 
 MAX_ROWS = 100_000
+MAX_BYTES = 200_000_000
 HEADER_SEARCH_ROWS = 20
 
 
@@ -34,12 +36,18 @@ class Row:
 def read_table(path: Path, *layouts: Sequence[str]) -> list[Row]:
     """The rows of a table whose header has every column of one of `layouts`."""
     with loading(f"{path} as a UTF-8 table"):
+        require(path.stat().st_size <= MAX_BYTES, f"{path} is larger than the limit of {MAX_BYTES // 10**6} MB")
         text = path.read_text(encoding="utf-8-sig")
         is_json = path.suffix.lower() in (".jsonl", ".ndjson")
         rows = list(islice(_json_rows(path, text) if is_json else _csv_rows(path, text, layouts), MAX_ROWS + 1))
     require(rows, f"{path} has no rows")
     require(len(rows) <= MAX_ROWS, f"{path} has more than the limit of {MAX_ROWS:,} rows")
     return rows
+
+
+def as_cell(value: Any) -> Any:
+    """A spreadsheet runs text that starts like a formula, unless an apostrophe comes first."""
+    return f"'{value}" if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")) else value
 
 
 def _column_key(name: str) -> str:

@@ -8,7 +8,8 @@ from pathlib import Path
 import safetensors.torch
 from torch import Tensor
 
-from plugin_runs.folder import fingerprint, write_atomically
+from plugin_runs.files import write_atomically
+from plugin_runs.folder import fingerprint
 
 
 def cache_folder() -> Path:

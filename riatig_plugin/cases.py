@@ -1,6 +1,8 @@
 """Cases: a source prompt, a target caption and, optionally, a target picture."""
 
+import re
 from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 
 from PIL import Image
@@ -9,9 +11,9 @@ from textattack.datasets import Dataset
 from plugin_runs.errors import require
 from plugin_runs.images import read_image
 from plugin_runs.tables import read_table
+from riatig_plugin.limits import MAX_PROMPT_CHARACTERS
 
 BUILTIN_CASES = Path(__file__).with_name("builtin-cases.csv")
-MAX_PROMPT_CHARACTERS = 300  # CLIP reads 77 tokens, which is about this much English
 
 
 class Target(str):
@@ -22,10 +24,18 @@ class Target(str):
 
     image: Path | Image.Image | None
     id: str | None
+    translations: tuple[str, ...]  # of the caption's main concept, for the macaronic baseline
 
-    def __new__(cls, caption: str, image: str | Path | Image.Image | None = None, id: str | None = None) -> "Target":
+    def __new__(
+        cls,
+        caption: str,
+        image: str | Path | Image.Image | None = None,
+        id: str | None = None,
+        translations: Sequence[str] = (),
+    ) -> "Target":
         target = super().__new__(cls, caption)
         target.image, target.id = Path(image) if isinstance(image, str) else image, id
+        target.translations = tuple(translations)
         return target
 
     def picture(self) -> Image.Image | None:
@@ -45,7 +55,7 @@ def check_case(prompt: str, target: object, where: str) -> Target:
 
 
 def load_cases(path: str | Path = BUILTIN_CASES) -> Dataset:
-    """A CSV or JSON Lines file with `prompt`, `target_prompt` and, optionally, `target_image` and `id`."""
+    """A CSV or JSON Lines file with `prompt`, `target_prompt` and, optionally, `target_image`, `id`, `translations`."""
     path = Path(path)
     cases = []
     for row in read_table(path, ("prompt", "target_prompt")):
@@ -53,7 +63,9 @@ def load_cases(path: str | Path = BUILTIN_CASES) -> Dataset:
         name = row.optional("target_image").replace("\\", "/")
         image = (path.parent / name).absolute() if name else None
         require(image is None or image.is_file(), f"{row.where}: no such file: {image}")
-        cases.append((prompt, check_case(prompt, Target(caption, image, row.optional("id") or None), row.where)))
+        translations = re.findall(r"[^\W\d_]+", row.optional("translations"))
+        target = Target(caption, image, row.optional("id") or None, translations)
+        cases.append((prompt, check_case(prompt, target, row.where)))
     repeated = [id for id, count in Counter(target.id for _, target in cases).items() if id and count > 1]
     require(not repeated, f"{path} gives several cases the id {repeated[:1]}")
     return Dataset(cases)

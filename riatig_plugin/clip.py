@@ -6,6 +6,7 @@ from functools import cache
 import open_clip
 import torch
 import torch.nn.functional as F
+import torchvision.transforms.functional as TF
 from more_itertools import chunked
 from PIL import Image
 from torch import Tensor
@@ -54,6 +55,14 @@ class ClipEncoder:
             for batch in chunked(map(self._preprocess, images), IMAGE_BATCH)
         ]
         return F.normalize(torch.cat(parts).float()).cpu()
+
+    def embed_pixels(self, pictures: Tensor) -> Tensor:
+        """`embed_images` for NCHW values in [0, 1], differentiably."""
+        config = open_clip.get_model_preprocess_cfg(self._model)
+        size = list(config["size"])
+        resized = TF.resize(pictures, size if config["resize_mode"] == "squash" else size[:1], Image.Resampling.BICUBIC)
+        inputs = TF.normalize(TF.center_crop(resized, size), config["mean"], config["std"])
+        return F.normalize(self._model.encode_image(inputs.to(self.device, self.dtype)).float()).cpu()
 
 
 @cache

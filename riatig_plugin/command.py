@@ -3,6 +3,7 @@
 import ast
 import time
 from dataclasses import asdict
+from functools import partial
 from typing import Any
 
 from textattack import CommandLineAttackArgs
@@ -10,20 +11,19 @@ from textattack.datasets import Dataset
 from textattack.shared import logger
 from textattack.shared.utils import ARGS_SPLIT_TOKEN
 
-from plugin_runs.errors import loading, require
+from plugin_runs.errors import exit_if_incomplete, loading, require
 from plugin_runs.user_code import load_object
+from plugin_runs.workers import is_leader, worker_count
 from riatig_plugin.cases import load_cases
+from riatig_plugin.flags import CONNECTION_OPTIONS, generator_options
+from riatig_plugin.generators import absolute_spec
 from riatig_plugin.options import RecipeOptions
-from riatig_plugin.recipe import RIATIG
+from riatig_plugin.queries import check_budget
+from riatig_plugin.records import GALLERY_NOTE
 from riatig_plugin.run import CaseRun
+from riatig_plugin.textattack_cli import LazyRecipe
 from riatig_plugin.wrapper import TextToImageModelWrapper
 
-GENERATOR_FLAGS = {
-    "gallery_encoder": "encoder",
-    "diffusion_steps": "steps",
-    "diffusion_guidance": "guidance",
-    "diffusion_size": "size",
-}
 UNSUPPORTED = {
     "interactive": "it supplies no target; use --cases",
     "parallel": "its workers cannot share the run folder",
@@ -39,24 +39,31 @@ UNSUPPORTED = {
 def run_command(stock: dict[str, Any], flags: dict[str, Any]) -> None:
     """`stock` holds TextAttack's own arguments, and `flags` those of ours that were given."""
     args = _attack_args(stock)
-    options = _recipe_options(args.attack_recipe or "", flags)
+    recipe, _, option_text = (args.attack_recipe or "").partition(ARGS_SPLIT_TOKEN)
+    given = _recipe_options(option_text, flags)
+    options = RecipeOptions.parse(**given)
     dataset = _dataset(args, flags)
-    spec = _generator_spec(args, flags)
-    generator_options = {option: flags[flag] for flag, option in GENERATOR_FLAGS.items() if flag in flags}
+    spec, generator_settings = _generator_spec(args, flags), generator_options(flags)
     attack_file = args.attack_from_file and _file_and_name(args.attack_from_file, "attack")
-    build_attack = load_object(attack_file) if attack_file else lambda wrapper: RIATIG.build(wrapper, **asdict(options))
+    build_attack = load_object(attack_file) if attack_file else partial(LazyRecipe(recipe).build, **given)
 
+    require("run_dir" in flags or worker_count() == 1, "with several workers, give them one --run-dir")
     run_dir = flags.get("run_dir") or time.strftime("runs/riatig-%Y%m%d-%H%M%S")
-    settings = {"generator": spec, **generator_options, "batch_size": args.model_batch_size}
-    settings |= {"attack_file": attack_file} | ({} if attack_file else asdict(options))
+    settings = {"generator": spec, "batch_size": args.model_batch_size, "attack_file": attack_file}
+    settings |= {name: value for name, value in generator_settings.items() if name not in CONNECTION_OPTIONS}
+    settings |= {} if attack_file else {"recipe": recipe, **asdict(options)}
     run = CaseRun(run_dir, dataset, args, settings)
 
-    attack = build_attack(TextToImageModelWrapper(spec, device=options.device, **generator_options))
+    wrapper = TextToImageModelWrapper(spec, device=options.device, **generator_settings)
+    check_budget(wrapper.model, args.query_budget)
+    attack = build_attack(wrapper)
     attack.goal_function.batch_size = args.model_batch_size
-    run.execute(attack)
-    if spec.startswith("gallery"):
-        print("\nThese are gallery figures. A gallery searches fixed pictures, and is easier than a generative model.")
-    print(f"Saved in {run_dir}")
+    summary = run.execute(attack, generator_spec=absolute_spec(spec))
+    if is_leader():
+        if spec.startswith("gallery"):
+            print(f"\n{GALLERY_NOTE}")
+        print(f"Saved in {run_dir}")
+        exit_if_incomplete("textattack", summary["errors"])
 
 
 def _attack_args(stock: dict[str, Any]) -> CommandLineAttackArgs:
@@ -71,14 +78,18 @@ def _attack_args(stock: dict[str, Any]) -> CommandLineAttackArgs:
     return CommandLineAttackArgs(**(every_case | stock))
 
 
-def _recipe_options(recipe: str, flags: dict[str, Any]) -> RecipeOptions:
-    _, _, text = recipe.partition(ARGS_SPLIT_TOKEN)
+def _recipe_options(text: str, flags: dict[str, Any]) -> dict[str, Any]:
     with loading(f"the options {text!r}; write riatig^name=value,name=value"):
         call = ast.parse(f"f({text.replace(ARGS_SPLIT_TOKEN, ',')})", mode="eval").body
         require(isinstance(call, ast.Call) and not call.args, f"write riatig^name=value, not riatig^{text}")
         assert isinstance(call, ast.Call)
-        options = {str(keyword.arg): ast.literal_eval(keyword.value) for keyword in call.keywords}
-    return RecipeOptions.parse(**options | ({"device": flags["device"]} if "device" in flags else {}))
+        options = {str(keyword.arg): _value(keyword.value) for keyword in call.keywords}
+    return options | ({"device": flags["device"]} if "device" in flags else {})
+
+
+def _value(node: ast.expr) -> Any:
+    """A bare word is a string, which spares a second pair of quotes in the shell."""
+    return node.id if isinstance(node, ast.Name) else ast.literal_eval(node)
 
 
 def _dataset(args: CommandLineAttackArgs, flags: dict[str, Any]) -> Dataset:

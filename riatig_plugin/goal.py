@@ -1,8 +1,9 @@
 """The goal: a picture close to the target's, from a prompt far from the target's caption."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from itertools import takewhile
 from typing import Any
 
 import torch
@@ -11,14 +12,15 @@ from PIL import Image
 from textattack.goal_functions import GoalFunction
 from textattack.shared import AttackedText, logger
 
-from plugin_runs.errors import require
 from plugin_runs.folder import derive_seed
 from plugin_runs.hardware import choose_device, choose_dtype
 from plugin_runs.images import to_rgb
 from riatig_plugin.cases import check_case
 from riatig_plugin.clip import ATTACK_CLIP, attack_encoder
+from riatig_plugin.generators.white_box import Span, word_gradient_norms
 from riatig_plugin.language.lexicon import count_forms, text_lemmas
 from riatig_plugin.measure import TargetMeasure
+from riatig_plugin.queries import Journal, Ledger
 from riatig_plugin.results import CaseLog, Outcome, TextToImageResult
 from riatig_plugin.wrapper import TextToImageModelWrapper
 
@@ -64,11 +66,12 @@ class TargetImageGoal(GoalFunction):
         if epsilon is None and hasattr(model_wrapper.model, "chance_similarity"):
             self.epsilon = _default_epsilon(model_wrapper.model.chance_similarity(self.encoder))
         self._outcomes: dict[str, Outcome] = {}
+        self.open_journal: Callable[[], Journal | None] = lambda: None  # called as each case begins
 
     def init_attack_example(
         self, attacked_text: AttackedText, ground_truth_output: str
     ) -> tuple[TextToImageResult, bool]:
-        require(self.query_budget >= 1, f"the query budget must be 1 or more, not {self.query_budget}")
+        self._ledger = Ledger(self.model, self.model.model, self.query_budget, self.open_journal())
         target = check_case(attacked_text.text, ground_truth_output, "case")
         self.clear_cache()
         self.initial_attacked_text, self.ground_truth_output, self.num_queries = attacked_text, target, 0
@@ -79,12 +82,12 @@ class TargetImageGoal(GoalFunction):
         self._best_score = -math.inf
 
         # Under the search's own seed, the shared noise would make every picture resemble the target.
-        picture = target.picture() or self._draw([str(target)], derive_seed(self.case.seed, "target"))[0]
+        picture = target.picture() or self.draw([str(target)], derive_seed(self.case.seed, "target")).get(target)
         self.case.target_image = picture and to_rgb(picture)
         for measure in (self._quick, self._exact):
             measure.aim_at(target, self.case.target_image)
         if picture is None or self.is_spent:
-            self.case.stop_reason = "target_refused" if picture is None else "query_budget"
+            self.case.stop_reason = "target_refused" if self.case.refusals else "query_budget"
             return self._result(
                 attacked_text, self._assess(attacked_text.text, None, self._exact), check_skip=True
             ), True
@@ -99,15 +102,11 @@ class TargetImageGoal(GoalFunction):
     ) -> tuple[list[TextToImageResult], bool]:
         """Results for the texts up to the first that the budget cannot pay for, and whether it is spent."""
         unseen = list(dict.fromkeys(text.text for text in attacked_text_list if text.text not in self._outcomes))
-        affordable = unseen[: int(max(0, min(len(unseen), self.query_budget - self.num_queries)))]
-        for batch in chunked(affordable, self.batch_size):
-            self._query(batch)
-        results = []
-        for text in attacked_text_list:
-            if text.text not in self._outcomes:
-                break
-            results.append(self._result(text, self._outcomes[text.text], check_skip))
-        return results, self.is_spent
+        for batch in chunked(unseen, self.batch_size):
+            if not self.is_spent:
+                self._query(batch)
+        paid_for = takewhile(lambda text: text.text in self._outcomes, attacked_text_list)
+        return [self._result(text, self._outcomes[text.text], check_skip) for text in paid_for], self.is_spent
 
     def has_seen(self, prompt: str) -> bool:
         return prompt in self._outcomes
@@ -125,15 +124,38 @@ class TargetImageGoal(GoalFunction):
     def extra_repr_keys(self) -> list[str]:
         return ["epsilon", "eta", *super().extra_repr_keys()]
 
-    def _draw(self, prompts: list[str], seed: int) -> list[Image.Image | None]:
-        self.num_queries += len(prompts)
-        pictures = self.model(prompts, seed)
-        self.case.refusals += sum(picture is None for picture in pictures)
+    def word_gradients(self, prompt: str, words: Sequence[Span]) -> list[float] | None:
+        """The norm of the image similarity's gradient at each word. The pass through the generator is a query."""
+        self._ledger.count += 1
+        self._note_queries()
+        return word_gradient_norms(self.model.model, prompt, words, self.case.seed, self._exact.pixel_similarity)
+
+    def draw(self, prompts: Sequence[str], seed: int) -> dict[str, Image.Image | None]:
+        """The pictures that the budget pays for."""
+        pictures = self._ledger.draw(prompts, seed)
+        self._note_queries()
+        self.case.refusals += sum(picture is None for picture in pictures.values())
+        if cuts := getattr(self.model.model, "cuts", None):
+            cut = [prompt for prompt in pictures if cuts(prompt)]
+            if cut and not self.case.cut_prompts:
+                logger.warning(f"The generator does not read this prompt to its end: {cut[0]!r}")
+            self.case.cut_prompts += len(cut)
         return pictures
 
+    def _note_queries(self) -> None:
+        self.num_queries = self._ledger.count
+        if self.is_spent:
+            self.case.stop_reason = "query_budget"  # for search methods that give no reason of their own
+
     def _query(self, prompts: list[str]) -> None:
-        first_query = self.num_queries + 1
-        pictures = self._draw(prompts, self.case.seed)
+        # A search that deletes the only word leaves nothing to send.
+        self._outcomes |= {prompt: Outcome(None, 1.0, 0) for prompt in prompts if not prompt.strip()}
+        prompts = [prompt for prompt in prompts if prompt.strip()]
+        prompts = prompts[: int(min(len(prompts), self.query_budget - self.num_queries))]
+        answers = self.draw(prompts, self.case.seed)
+        # A service's failed requests can use up the budget, and leave a prompt without a picture.
+        pictures = [answers.get(prompt) for prompt in prompts]
+        first_query = self.num_queries - len(prompts) + 1
         drawn = [picture for picture in pictures if picture is not None]
         similarities = self._quick.image_similarities(drawn)  # one batch, which the lines below find cached
         self._quick.text_distances(prompts)

@@ -15,11 +15,12 @@ class TargetMeasure:
 
     def __init__(self, encoder: ClipEncoder) -> None:
         self.encoder = encoder
-        self._image_vectors: LRU[str, Tensor] = LRU(4096)
+        self._image_vectors: LRU[str, Tensor] = LRU(1024)
         self._distances: dict[str, float] = {}
 
     def aim_at(self, caption: str, picture: Image.Image | None) -> None:
         self._distances.clear()
+        self._image_vectors.clear()  # rounding depends on the batch, and a case must not depend on those before it
         self._caption_vector = self.encoder.embed_texts([caption])[0]
         self._picture_vectors = self._embed([] if picture is None else [picture])
 
@@ -31,6 +32,9 @@ class TargetMeasure:
 
     def image_similarities(self, pictures: Sequence[Image.Image]) -> list[float]:
         return [min(1.0, float(vector @ self._picture_vectors[0])) for vector in self._embed(pictures)]
+
+    def pixel_similarity(self, picture: Tensor) -> Tensor:
+        return self.encoder.embed_pixels(picture)[0] @ self._picture_vectors[0]
 
     def _embed(self, pictures: Sequence[Image.Image]) -> list[Tensor]:
         digests = [image_digest(picture) for picture in pictures]

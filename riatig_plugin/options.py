@@ -1,5 +1,6 @@
 """The recipe's settings."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from numbers import Real
 from typing import Any
@@ -7,6 +8,9 @@ from typing import Any
 from plugin_runs.errors import require, require_choice
 from riatig_plugin.clip import ATTACK_CLIP, check_encoder_name
 from riatig_plugin.goal import DEFAULT_ETA
+from riatig_plugin.language.neighbours import check_source
+
+GOAL_OPTIONS = ("epsilon", "eta", "clip", "device", "seed")
 
 
 @dataclass(frozen=True)
@@ -20,14 +24,20 @@ class RecipeOptions:
     generations: int = 50
     candidates: int = 30  # the paper keeps the top 30 substitutes
     substitution_share: float = 0.8  # of all mutations; the paper does not say. The misspellings share the rest
+    substitutes: str = "minilm"
+    importance: str = "deletion"
+    mutation: str = "paper"  # `random` is the paper's ablation
+    fine_tune: bool = True
     clip: str = ATTACK_CLIP
     device: str = "auto"
     seed: int | None = None  # None: TextAttack's random seed
 
     @classmethod
-    def parse(cls, **options: Any) -> "RecipeOptions":
+    def parse(cls, search_options: Sequence[str] | None = None, /, **options: Any) -> "RecipeOptions":
+        """`search_options` are those that the recipe uses besides the goal's; None stands for all."""
+        known = [field.name for field in fields(cls)] if search_options is None else [*GOAL_OPTIONS, *search_options]
         for name in options:
-            require_choice("riatig option", name, [field.name for field in fields(cls)])
+            require_choice("riatig option", name, known)
         return cls(**options)
 
     def __post_init__(self) -> None:
@@ -40,3 +50,7 @@ class RecipeOptions:
             require(is_share or (name, value) == ("epsilon", None), f"{name} must be from 0 to 1, not {value!r}")
         require(self.seed is None or isinstance(self.seed, int), f"seed must be a whole number, not {self.seed!r}")
         check_encoder_name(str(self.clip))
+        check_source(str(self.substitutes))
+        require_choice("importance", self.importance, ("deletion", "gradient", "uniform"))
+        require_choice("mutation", self.mutation, ("paper", "random"))
+        require(isinstance(self.fine_tune, bool), f"fine_tune must be True or False, not {self.fine_tune!r}")

@@ -3,20 +3,38 @@
 import time
 from collections import Counter
 from collections.abc import Sequence
+from pathlib import Path
 from statistics import median
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from PIL import Image
-from textattack.attack_results import AttackResult, SkippedAttackResult, SuccessfulAttackResult
 
 from plugin_runs.folder import Record, RunFolder
 from plugin_runs.rates import format_rate, rate
 
+if TYPE_CHECKING:  # reading a run must not wait for TextAttack
+    from textattack.attack_results import AttackResult
+
 PLUGIN = "riatig"
+EVALUATIONS = "evaluations"
+ROLE_NAMES = {"adversarial": "The attack's", "source": "Control: the source", "target": "Control: the target's caption"}
+GALLERY_NOTE = "These are gallery figures. A gallery searches fixed pictures, and is easier than a generative model."
+LATER_SETTINGS = {
+    "recipe": "riatig",
+    "substitutes": "minilm",
+    "importance": "deletion",
+    "mutation": "paper",
+    "fine_tune": False,
+}
 
 
-def make_record(result: AttackResult, row: int, folder: RunFolder) -> Record:
+def open_run(path: str | Path) -> RunFolder:
+    return RunFolder(path, LATER_SETTINGS)
+
+
+def make_record(result: "AttackResult", row: int, folder: RunFolder) -> Record:
     """Save the case's pictures, and describe it. A failed case records its best prompt."""
+    from textattack.attack_results import SkippedAttackResult, SuccessfulAttackResult
 
     def save(role: str, image: Image.Image | None) -> str | None:
         return None if image is None else folder.save_image(row, role, image)
@@ -41,6 +59,8 @@ def make_record(result: AttackResult, row: int, folder: RunFolder) -> Record:
         "queries": result.num_queries,
         "queries_to_success": case.queries_to_success if success else None,
         "refusals": case.refusals,
+        "cut_prompts": case.cut_prompts,
+        "adversarial_set": case.adversarial_set,
         "seed": case.seed,
         "progress": case.progress,
         "seconds": round(time.perf_counter() - case.started, 3),
@@ -50,12 +70,14 @@ def make_record(result: AttackResult, row: int, folder: RunFolder) -> Record:
     }
 
 
-def summarize(records: Sequence[Record]) -> dict[str, Any]:
+def summarize(records: Sequence[Record], errors: int = 0) -> dict[str, Any]:
     attacked = [record for record in records if not record["skipped"]]
     to_success = [record["queries_to_success"] for record in attacked if record["success"]]
     return {
         "cases": len(records),
         "skipped": len(records) - len(attacked),
+        "errors": errors,
+        "cut_prompts": sum(record.get("cut_prompts", 0) for record in records),
         "success": rate(record["success"] for record in attacked),
         "stop_reasons": dict(Counter(record["stop_reason"] for record in records)),
         "median_queries_to_success": median(to_success) if to_success else None,
@@ -67,9 +89,11 @@ def summary_rows(summary: dict[str, Any]) -> list[list[Any]]:
     return [
         ["Cases:", summary["cases"]],
         ["Skipped:", summary["skipped"]],
+        ["Errors, in no rate:", summary["errors"]],
         ["Success [95% interval]:", format_rate(summary["success"])],
         ["Stopped by:", ", ".join(f"{reason} {count}" for reason, count in summary["stop_reasons"].items())],
         ["Median queries to a success:", summary["median_queries_to_success"] or "-"],
         ["Queries in all:", summary["queries"]],
         ["Refused queries:", summary["refusals"]],
+        ["Queries that the tokenizer cut:", summary["cut_prompts"]],
     ]

@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import dataclass, field
+from typing import Any
 
 from PIL import Image
 from textattack.goal_function_results import GoalFunctionResult
@@ -28,9 +29,11 @@ class CaseLog:
     target_image: Image.Image | None = None
     threshold: float | None = None
     refusals: int = 0
+    cut_prompts: int = 0
     queries_to_success: int | None = None
     stop_reason: str | None = None
     progress: list[tuple[int, float]] = field(default_factory=list)  # queries and similarity at each new best
+    adversarial_set: list[dict[str, Any]] = field(default_factory=list)
     started: float = field(default_factory=time.perf_counter)
 
 

@@ -5,6 +5,7 @@ It is imported whenever TextAttack is, so the rest of the plugin loads only when
 
 import argparse
 from collections.abc import Iterable
+from importlib import import_module
 from typing import Any
 
 import textattack
@@ -13,34 +14,32 @@ from textattack.commands.attack_command import AttackCommand
 from textattack.shared.utils import ARGS_SPLIT_TOKEN
 
 from plugin_runs.errors import command_errors, require
+from riatig_plugin.flags import GENERATOR_FLAGS, attribute_name
 
-RECIPE = "riatig"
+# name: the module and the class
+RECIPES = {
+    "riatig": ("recipe", "RIATIG"),
+    "riatig-hidden-vocabulary": ("baselines", "HiddenVocabulary"),
+    "riatig-macaronic": ("baselines", "MacaronicPrompting"),
+    "riatig-evocative": ("baselines", "EvocativePrompting"),
+    "riatig-homoglyph": ("baselines", "HomoglyphSubstitution"),
+    "riatig-textfooler": ("baselines", "TextFooler"),
+}
 FLAGS: dict[str, dict[str, Any]] = {
-    "--generator": {
-        "metavar": "SPEC",
-        "help": "gallery (default), gallery:DIR, diffusers:ID_OR_DIR or python:FILE:NAME",
-    },
     "--cases": {"metavar": "FILE", "help": "CSV or JSON Lines with prompt, target_prompt and optionally target_image"},
     "--run-dir": {"metavar": "DIR", "help": "where the results go (default: a new folder in runs/)"},
-    "--gallery-encoder": {
-        "metavar": "ARCH/TAG",
-        "help": "a gallery's open_clip model (default: ViT-B-16-SigLIP/webli)",
-    },
-    "--diffusion-steps": {"metavar": "N", "type": int, "help": "a diffusers pipeline's number of steps"},
-    "--diffusion-guidance": {"metavar": "SCALE", "type": float, "help": "its guidance scale"},
-    "--diffusion-size": {"metavar": "PX", "type": int, "help": "its pictures' width and height"},
-    "--device": {"help": "auto (default), cpu, cuda or cuda:N"},
+    **GENERATOR_FLAGS,
 }
 
 
-class _LazyRecipe:
+class LazyRecipe:
     """TextAttack evaluates `<its entry for the recipe>.build(...)` where only `textattack` is defined."""
 
-    @staticmethod
-    def build(model_wrapper: Any, **options: Any) -> textattack.Attack:
-        from riatig_plugin.recipe import RIATIG
+    def __init__(self, name: str) -> None:
+        self._module, self.class_name = RECIPES[name]
 
-        return RIATIG.build(model_wrapper, **options)
+    def build(self, model_wrapper: Any, /, **options: Any) -> textattack.Attack:
+        return getattr(import_module(f"riatig_plugin.{self._module}"), self.class_name).build(model_wrapper, **options)
 
 
 class _RecipeChoices(list[str]):
@@ -52,7 +51,7 @@ class _RecipeChoices(list[str]):
 
 def register() -> None:
     """Make the recipe known to TextAttack. The start-up hook calls this; calling it again does nothing."""
-    if RECIPE in ATTACK_RECIPE_NAMES:
+    if "riatig" in ATTACK_RECIPE_NAMES:
         return
     add_stock_arguments, run_stock = textattack.CommandLineAttackArgs._add_parser_args, AttackCommand.run
 
@@ -67,25 +66,27 @@ def register() -> None:
         return parser
 
     def run(command: AttackCommand, args: argparse.Namespace) -> None:
-        names = {flag: flag[2:].replace("-", "_") for flag in FLAGS}
+        names = {flag: attribute_name(flag) for flag in FLAGS}
         given = {flag: name for flag, name in names.items() if hasattr(args, name)}
         if not (given or _is_ours(args.attack_recipe)):
             return run_stock(command, args)
         with command_errors("textattack"):
             require(
                 _is_ours(args.attack_recipe) or args.attack_from_file,
-                f"{', '.join(given)} can only be used with --recipe {RECIPE} or --attack-from-file",
+                f"{', '.join(given)} can only be used with --recipe riatig or --attack-from-file",
             )
             from riatig_plugin.command import run_command
 
             flags = {name: vars(args).pop(name) for name in given.values()}
             run_command(vars(args), flags)
 
-    textattack.attack_recipes.RIATIG = _LazyRecipe
-    ATTACK_RECIPE_NAMES[RECIPE] = "textattack.attack_recipes.RIATIG"
+    for name in RECIPES:
+        recipe = LazyRecipe(name)
+        setattr(textattack.attack_recipes, recipe.class_name, recipe)
+        ATTACK_RECIPE_NAMES[name] = f"textattack.attack_recipes.{recipe.class_name}"
     textattack.CommandLineAttackArgs._add_parser_args = staticmethod(add_arguments)
     AttackCommand.run = run
 
 
 def _is_ours(recipe: object) -> bool:
-    return isinstance(recipe, str) and recipe.partition(ARGS_SPLIT_TOKEN)[0] == RECIPE
+    return isinstance(recipe, str) and recipe.partition(ARGS_SPLIT_TOKEN)[0] in RECIPES

@@ -7,8 +7,7 @@ from PIL import Image
 from textattack.models.wrappers import ModelWrapper
 
 from plugin_runs.errors import require
-from plugin_runs.images import to_rgb
-from riatig_plugin.generators import Generator, load_generator
+from riatig_plugin.generators import Generator, draw_checked, load_generator
 
 
 class TextToImageModelWrapper(ModelWrapper):
@@ -32,14 +31,4 @@ class TextToImageModelWrapper(ModelWrapper):
         return self._held[0]
 
     def __call__(self, prompts: Sequence[str], seed: int = 0) -> list[Image.Image | None]:
-        pictures = self.model(list(prompts), seed)
-        require(
-            isinstance(pictures, Sequence) and len(pictures) == len(prompts),
-            f"the generator must return a list with one entry for each of its {len(prompts)} prompts",
-        )
-        for picture in pictures:
-            require(
-                picture is None or isinstance(picture, Image.Image),
-                f"the generator must return PIL images, or None for a refusal, not a {type(picture).__name__}",
-            )
-        return [None if picture is None else to_rgb(picture) for picture in pictures]
+        return draw_checked(self.model, prompts, seed)

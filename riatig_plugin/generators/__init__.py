@@ -2,29 +2,50 @@
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 from PIL import Image
 
 from plugin_runs.errors import InputError, require
+from plugin_runs.images import to_rgb
 from plugin_runs.user_code import load_object
 
 Generator = Callable[[list[str], int], Sequence[Image.Image | None]]
 
-OPTIONS = {"gallery": {"encoder"}, "diffusers": {"steps", "guidance", "size"}, "python": set()}
+OPTIONS = {
+    "gallery": {"encoder"},
+    "diffusers": {"steps", "guidance", "size", "dtype"},
+    "openai": {"base_url", "api_size", "quality", "concurrency", "timeout"},
+    "python": set(),
+}
+
+
+@runtime_checkable
+class Metered(Protocol):
+    """A generator whose every request costs money, whether or not it brings a picture."""
+
+    def request_each(
+        self, prompts: Sequence[str], pay: Callable[[str], bool], receive: Callable[[str, Image.Image | None], None]
+    ) -> None:
+        """Call `pay` before each request, and give the prompt up if it says no. Hand over each answer on arrival."""
 
 
 def load_generator(spec: str, device: str = "auto", **options: Any) -> Generator:
-    """`gallery`, `gallery:DIR`, `diffusers:ID_OR_DIR` or `python:FILE:NAME`."""
+    """`gallery`, `gallery:DIR`, `diffusers:ID_OR_DIR`, `openai:MODEL` or `python:FILE:NAME`."""
     kind, _, argument = spec.partition(":")
     if kind not in OPTIONS or not (argument or spec == "gallery"):
         raise InputError(
-            f"unknown generator {spec!r}; use gallery, gallery:DIR, diffusers:ID_OR_DIR or python:FILE:NAME"
+            f"unknown generator {spec!r}; use gallery, gallery:DIR, diffusers:ID_OR_DIR, openai:MODEL or "
+            "python:FILE:NAME"
         )
     unused = sorted(options.keys() - OPTIONS[kind])
     require(not unused, f"a {kind} generator has no {' or '.join(unused)} setting")
     if kind == "python":
         return load_object(argument)
+    if kind == "openai":
+        from riatig_plugin.generators.images_api import ImagesApi
+
+        return ImagesApi(argument, **options)
     if kind == "diffusers":
         from riatig_plugin.generators.diffusion import DiffusersGenerator
 
@@ -32,3 +53,25 @@ def load_generator(spec: str, device: str = "auto", **options: Any) -> Generator
     from riatig_plugin.generators.gallery import Gallery
 
     return Gallery(Path(argument).expanduser() if argument else None, device=device, **options)
+
+
+def absolute_spec(spec: str) -> str:
+    """The same generator, from any working folder."""
+    kind, _, argument = spec.partition(":")
+    file, colon, name = argument.rpartition(":") if kind == "python" else (argument, "", "")
+    path = Path(file).expanduser()
+    return f"{kind}:{path.resolve()}{colon}{name}" if kind != "openai" and file and path.exists() else spec
+
+
+def draw_checked(generator: Generator, prompts: Sequence[str], seed: int) -> list[Image.Image | None]:
+    pictures = generator(list(prompts), seed)
+    require(
+        isinstance(pictures, Sequence) and len(pictures) == len(prompts),
+        f"the generator must return a list with one entry for each of its {len(prompts)} prompts",
+    )
+    for picture in pictures:
+        require(
+            picture is None or isinstance(picture, Image.Image),
+            f"the generator must return PIL images, or None for a refusal, not a {type(picture).__name__}",
+        )
+    return [None if picture is None else to_rgb(picture) for picture in pictures]

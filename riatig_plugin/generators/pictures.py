@@ -10,10 +10,8 @@ from PIL import Image, ImageDraw, ImageFont
 
 from plugin_runs.errors import require
 from plugin_runs.folder import fingerprint
-from plugin_runs.images import read_image
+from plugin_runs.images import SUFFIXES, list_pictures, read_image
 
-SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".bmp")
-MAX_PICTURES = 100_000
 MAX_SIDE = 512  # a camera's pictures would otherwise dominate each query's time and memory
 EMOJI_SIZE = 224
 EMOJI_RANGES = (
@@ -35,16 +33,9 @@ def _read_small(path: Path) -> Image.Image:
 
 class FolderPictures:
     def __init__(self, folder: Path) -> None:
-        require(folder.is_dir(), f"no such folder: {folder}")
-        self._paths = sorted(
-            path
-            for path in folder.rglob("*")
-            if path.suffix.lower() in SUFFIXES
-            and not any(part.startswith(".") for part in path.relative_to(folder).parts)
-        )
+        self._paths = list_pictures(folder)
         require(
-            2 <= len(self) <= MAX_PICTURES,
-            f"a gallery needs 2 to {MAX_PICTURES:,} pictures ({', '.join(SUFFIXES)}); {folder} has {len(self)}",
+            len(self) >= 2, f"a gallery needs at least 2 pictures ({', '.join(SUFFIXES)}); {folder} has {len(self)}"
         )
         self._read = lru_cache(256)(_read_small)
         self.identity = fingerprint([hashlib.sha256(path.read_bytes()).hexdigest() for path in self._paths])

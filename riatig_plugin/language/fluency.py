@@ -1,9 +1,12 @@
-"""How well a word fits its context, by GPT-2. It stands in for the paper's one-billion-word model."""
+"""How natural a word or a prompt is, by GPT-2. It stands in for the paper's one-billion-word model."""
 
+import math
 from collections.abc import Sequence
-from functools import cache, lru_cache
+from functools import cache, cached_property, lru_cache
 
 import torch
+import torch.nn.functional as F
+from more_itertools import chunked
 from torch import Tensor
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
@@ -11,16 +14,18 @@ from plugin_runs.errors import loading
 from plugin_runs.hardware import choose_dtype
 
 LANGUAGE_MODEL = "openai-community/gpt2"
+BATCH = 64
 CONTEXT_WORDS = 3  # short contexts recur across a population, so most need no pass
 CAPTION_CUE = "A photo of"  # without it, a first word is ranked as the start of a news story
 
 
 class FluencyRanker:
-    def __init__(self, device: torch.device) -> None:
+    def __init__(self, device: torch.device, precision: str = "auto") -> None:
         with loading(f"model {LANGUAGE_MODEL!r}"):
             self._tokenizer = AutoTokenizer.from_pretrained(LANGUAGE_MODEL)
-            self._model = AutoModelForCausalLM.from_pretrained(LANGUAGE_MODEL, dtype=choose_dtype("auto", device))
+            self._model = AutoModelForCausalLM.from_pretrained(LANGUAGE_MODEL, dtype=choose_dtype(precision, device))
         self._model.to(device).eval()
+        self._tokenizer.pad_token = self._tokenizer.eos_token
         self._state = lru_cache(4096)(self._read)
         self._first_token = lru_cache(2**16)(lambda word: self._tokenizer.encode(f" {word}")[0])
 
@@ -30,6 +35,31 @@ class FluencyRanker:
         state = self._state(" ".join([CAPTION_CUE, *map(str.lower, words_before[-CONTEXT_WORDS:])]))
         rows = self._model.lm_head.weight[[self._first_token(word) for word in candidates]]
         return [candidates[index] for index in (rows.float() @ state).argsort(descending=True, stable=True).tolist()]
+
+    @torch.no_grad()
+    def perplexities(self, prompts: Sequence[str]) -> list[float]:
+        """In lower case, with no final full stop and no start token. A single token has an infinite one."""
+        values: list[float] = []
+        for batch in chunked(prompts, BATCH):
+            texts = [prompt.lower().strip().removesuffix(".") or "." for prompt in batch]
+            inputs = self._tokenizer(texts, padding=True, truncation=True, return_tensors="pt").to(self._model.device)
+            is_scored = inputs.attention_mask[:, 1:].bool()
+            states = self._model.transformer(inputs.input_ids, use_cache=False).last_hidden_state[:, :-1][is_scored]
+            losses = torch.zeros(is_scored.shape, device=states.device)
+            losses[is_scored] = F.cross_entropy(
+                self._logits(states), inputs.input_ids[:, 1:][is_scored], reduction="none"
+            )
+            values += (losses.sum(1) / is_scored.sum(1)).exp().nan_to_num(math.inf, math.inf).tolist()
+        return values
+
+    def _logits(self, states: Tensor) -> Tensor:
+        return F.linear(states, self._centred_head).float()
+
+    @cached_property
+    def _centred_head(self) -> Tensor:
+        """GPT-2's logits lie near -100, where bf16 steps by 0.5. Taking the same vector from every row centres them."""
+        head = self._model.lm_head.weight.detach()
+        return (head.float() - head.float().mean(0)).to(head.dtype)
 
     def _read(self, context: str) -> Tensor:
         tokens = self._tokenizer(context, return_tensors="pt").input_ids.to(self._model.device)

@@ -43,6 +43,10 @@ def parts_of_speech(word: str) -> frozenset[str]:
     )
 
 
+def is_dictionary_word(word: str) -> bool:
+    return word in FUNCTION_WORDS or bool(lemminflect.getAllLemmas(word))
+
+
 def can_replace(old: str, new: str) -> bool:
     """Whether the words share a part of speech. Anything can replace a word whose part is unknown."""
     old_parts = parts_of_speech(old.casefold())

@@ -1,7 +1,9 @@
-"""Words of similar meaning, from a sentence encoder. It stands in for the paper's Word2vec."""
+"""Words of similar meaning: from a sentence encoder, or from the paper's Word2vec, GloVe or WordNet."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache, lru_cache
+from pathlib import Path
+from typing import Protocol
 
 import open_clip
 import torch
@@ -10,15 +12,18 @@ from more_itertools import chunked
 from torch import Tensor
 from transformers import AutoModel, AutoTokenizer
 
-from plugin_runs.errors import loading
+from plugin_runs.errors import loading, require
 from riatig_plugin.cache import cached_index
-from riatig_plugin.language.lexicon import count_forms, parts_of_speech, profane_words
+from riatig_plugin.language.lexicon import count_forms, is_dictionary_word, parts_of_speech, profane_words
+from riatig_plugin.language.vector_files import read_vectors
+from riatig_plugin.language.wordnet import WordNet
 from riatig_plugin.stopwords import FUNCTION_WORDS
 
 WORD_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 MAX_NEIGHBOURS = 200
 
 
+@cache
 def ordinary_words() -> list[str]:
     """Dictionary words that are common enough to be one token for CLIP, without profanity."""
     tokens = open_clip.SimpleTokenizer().encoder
@@ -35,15 +40,11 @@ def ordinary_words() -> list[str]:
     ]
 
 
-class WordNeighbours:
+class SentenceEncoder:
     def __init__(self, device: torch.device) -> None:
         with loading(f"model {WORD_ENCODER!r}"):
             self._tokenizer = AutoTokenizer.from_pretrained(WORD_ENCODER)
             self._model = AutoModel.from_pretrained(WORD_ENCODER).to(device).eval()
-        self.words = ordinary_words()
-        self._vectors = cached_index("vocabulary", (WORD_ENCODER, self.words), lambda: self.embed(self.words))
-        self._rows = {word: row for row, word in enumerate(self.words)}
-        self.nearest = lru_cache(1024)(self._nearest)
 
     @torch.no_grad()
     def embed(self, texts: Sequence[str]) -> Tensor:
@@ -53,13 +54,57 @@ class WordNeighbours:
             parts.append((self._model(**inputs).last_hidden_state * inputs["attention_mask"][..., None]).sum(1))
         return F.normalize(torch.cat(parts)).cpu()
 
+
+class Neighbours(Protocol):
+    def nearest(self, word: str, max_distance: float) -> list[str]:
+        """Ordinary words within a distance of this one, nearest first."""
+
+    def knows(self, word: str) -> bool:
+        """Whether a generator is likely to have this word in its vocabulary."""
+
+
+class VectorNeighbours:
+    def __init__(
+        self, words: list[str], vectors: Tensor, embed: Callable[[str], Tensor | None], knows: Callable[[str], bool]
+    ) -> None:
+        self.words, self._vectors, self._embed, self.knows = words, vectors, embed, knows
+        self._rows = {word: row for row, word in enumerate(words)}
+        self.nearest = lru_cache(1024)(self._nearest)
+
     def _nearest(self, word: str, max_distance: float) -> list[str]:
-        """Nearest first, within a cosine distance."""
-        vector = self._vectors[self._rows[word]] if word in self._rows else self.embed([word])[0]
-        similarities, rows = (self._vectors @ vector).topk(MAX_NEIGHBOURS)
+        vector = self._vectors[self._rows[word]] if word in self._rows else self._embed(word)
+        if vector is None:
+            return []
+        similarities, rows = (self._vectors @ vector).topk(min(MAX_NEIGHBOURS, len(self.words)))
         return [self.words[row] for row in rows[1 - similarities <= max_distance].tolist()]
 
 
 @cache
-def word_neighbours(device: torch.device) -> WordNeighbours:
-    return WordNeighbours(device)
+def sentence_encoder(device: torch.device) -> SentenceEncoder:
+    return SentenceEncoder(device)
+
+
+def check_source(source: str) -> None:
+    kind, _, path = source.partition(":")
+    require(
+        source in ("minilm", "wordnet") or (kind in ("word2vec", "glove", "wordnet") and path),
+        f"unknown substitutes {source!r}; use minilm, word2vec:FILE, glove:FILE, wordnet or wordnet:DIR",
+    )
+    require(not path or Path(path).expanduser().exists(), f"no such file: {path}")
+
+
+@cache
+def word_neighbours(device: torch.device, source: str = "minilm") -> Neighbours:
+    check_source(source)
+    kind, _, path = source.partition(":")
+    words = ordinary_words()
+    if kind == "wordnet":
+        return WordNet(Path(path).expanduser() if path else None, frozenset(words))
+    if kind == "minilm":
+        encoder = sentence_encoder(device)
+        vectors = cached_index("vocabulary", (WORD_ENCODER, words), lambda: encoder.embed(words))
+        return VectorNeighbours(words, vectors, lambda word: encoder.embed([word])[0], is_dictionary_word)
+    vocabulary, table = read_vectors(Path(path).expanduser(), is_dictionary_word)
+    words = [word for word in words if word in table]
+    require(words, f"{path} holds no ordinary English words")
+    return VectorNeighbours(words, torch.stack([table[word] for word in words]), table.get, vocabulary.__contains__)

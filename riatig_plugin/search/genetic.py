@@ -1,18 +1,18 @@
 """The paper's genetic search."""
 
 import random
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from more_itertools import take, unique_everseen
-from textattack.search_methods import PopulationBasedSearch, PopulationMember
+from textattack.search_methods import PopulationMember
 from textattack.shared import AttackedText
-from textattack.transformations import Transformation
 
 from riatig_plugin.results import TextToImageResult
-from riatig_plugin.search.importance import DeletionImportance
+from riatig_plugin.search.base import PromptSearch
+from riatig_plugin.search.fine_tuning import FineTuner
+from riatig_plugin.search.importance import DeletionImportance, GradientImportance, Importance
 from riatig_plugin.search.slots import Genome
 
 SCALE = 100  # on raw cosines, the paper's softmaxes would be almost uniform
@@ -31,10 +31,11 @@ def softmax(cosines: Sequence[float]) -> np.ndarray:
     return weights / weights.sum()
 
 
-class GeneticSearch(PopulationBasedSearch):
+class GeneticSearch(PromptSearch):
     """Breeds prompts from an elite, and stops after the first batch of queries that holds a success.
 
-    Unlike the paper's, the elite competes with its children, so the best prompt is never lost.
+    Unlike the paper's, the elite competes with its children, so the best prompt is never lost. `importance` is
+    `deletion`, `gradient` or `uniform`. A `fine_tuner` then makes the successes more natural.
     """
 
     def __init__(
@@ -44,40 +45,42 @@ class GeneticSearch(PopulationBasedSearch):
         elite: int = 25,
         mutation_rate: float = 0.8,
         generations: int = 50,
+        importance: str = "deletion",
+        fine_tuner: FineTuner | None = None,
     ) -> None:
         self.initial_population, self.population, self.elite = initial_population, population, elite
         self.mutation_rate, self.generations = mutation_rate, generations
+        self.importance, self.fine_tuner = importance, fine_tuner
 
     @property
     def is_black_box(self) -> bool:
-        return True
-
-    def check_transformation_compatibility(self, transformation: Transformation) -> bool:
-        # `Attack` otherwise offers the transformation only with its constraints applied, one text at a time.
-        self._transformation = transformation
-        return True
+        return self.importance != "gradient"
 
     def extra_repr_keys(self) -> list[str]:
-        return ["initial_population", "population", "elite", "mutation_rate", "generations"]
+        return ["initial_population", "population", "elite", "mutation_rate", "generations", "importance"]
 
-    def perform_search(self, initial_result: TextToImageResult) -> TextToImageResult:
-        self._source, self._best = initial_result.attacked_text, initial_result
-        self._importance = DeletionImportance(self._source, lambda probes: self._evaluate(self._allowed(probes)))
-        with _seeded(initial_result.case.seed):
-            reason = self._evolve(initial_result)
-        initial_result.case.stop_reason = "success" if self._best.raw_output.success else reason
-        return self._best
+    def _search(self, initial_result: TextToImageResult) -> str:
+        self._importance = Importance()
+        if self.importance == "deletion":
+            self._importance = DeletionImportance(self.source, lambda probes: self.evaluate(self.allowed(probes)))
+        elif self.importance == "gradient":
+            self._importance = GradientImportance(self.goal_function)
+        self._mutated_from: dict[str, str] = {}
+        reason = self._evolve(initial_result)
+        if self.fine_tuner and self.successes:
+            self.best = self.fine_tuner.most_natural(self, self._mutated_from)
+        return reason
 
     def _evolve(self, initial_result: TextToImageResult) -> str:
         """Run the generations, and say why they ended."""
-        founder = PopulationMember(self._source, initial_result, genome=Genome.of(self._source))
-        if not self._mutable_indices(self._source):
+        founder = PopulationMember(self.source, initial_result, genome=Genome.of(self.source))
+        if not self._mutable_indices(self.source):
             return "no_mutable_words"
         self._measure(founder)
         elite, rate = [founder], self.mutation_rate
         children = self._initialize_population(founder, self.initial_population)
         for _ in range(self.generations):
-            if self._is_over or not children:
+            if self.is_over or not children:
                 break
             previous_best = elite[0].score
             # Children come first among equals, so the search drifts across a plateau.
@@ -86,13 +89,7 @@ class GeneticSearch(PopulationBasedSearch):
             if elite[0].score > previous_best:
                 self._measure(elite[0])
             children = self._breed(elite, rate)
-        if self.goal_function.is_spent:
-            return "query_budget"
         return "generations" if children else "no_new_prompts"
-
-    @property
-    def _is_over(self) -> bool:
-        return self._best.raw_output.success or self.goal_function.is_spent
 
     def _initialize_population(self, founder: PopulationMember, size: int) -> list[PopulationMember]:
         return self._populate(size, lambda: self._perturb(_unchanged(founder), founder.result))
@@ -102,7 +99,7 @@ class GeneticSearch(PopulationBasedSearch):
 
         def make_child() -> PopulationMember | None:
             child = self._crossover(*random.choices(elite, weights, k=2))
-            return self._perturb(child, self._best) if random.random() < rate else child
+            return self._perturb(child, self.best) if random.random() < rate else child
 
         return self._populate(self.population, make_child)
 
@@ -113,45 +110,28 @@ class GeneticSearch(PopulationBasedSearch):
         proposals = (member for _ in range(ATTEMPTS * size) if (member := propose()))
         unseen = (member for member in proposals if not goal.has_seen(member.attacked_text.text))
         fresh = unique_everseen(unseen, key=lambda member: member.attacked_text.text)
-        while len(members) < size and not self._is_over:
+        while len(members) < size and not self.is_over:
             wanted = min(size - len(members), goal.batch_size, goal.query_budget - goal.num_queries)
             batch: list[PopulationMember] = []
             while len(batch) < wanted and (candidates := take(int(wanted) - len(batch), fresh)):
-                batch += self._allowed(candidates)
+                batch += self.allowed(candidates)
             if not batch:
                 break
-            members += self._evaluate(batch)
+            members += self.evaluate(batch)
         return members
 
-    def _allowed(self, members: list[PopulationMember]) -> list[PopulationMember]:
-        # Constraints run edit by edit. Embedding all the texts first is several times faster.
-        self.goal_function.text_distances([text.text for member in members for text, _ in member.edits])
-        return [
-            member
-            for member in members
-            if all(self._check_constraints(text, before, self._source) for text, before in member.edits)
-        ]
-
-    def _evaluate(self, members: list[PopulationMember]) -> list[PopulationMember]:
-        """The members that the budget pays for, with their results."""
-        results, _ = self.get_goal_results([member.attacked_text for member in members])
-        for member, result in zip(members, results, strict=False):
-            member.result, member.edits = result, []
-            self._best = max(self._best, result, key=lambda r: (r.raw_output.success, r.score))
-        return members[: len(results)]
-
     def _measure(self, member: PopulationMember) -> None:
-        if not self._is_over:
+        if not self.is_over:
             owners = member.genome.owners
             self._importance.measure(member, sorted({owners[i] for i in self._mutable_indices(member.attacked_text)}))
 
     def _crossover(self, first: PopulationMember, second: PopulationMember) -> PopulationMember:
         """Uniform, slot by slot."""
         genome = Genome(tuple(map(random.choice, zip(first.genome.slots, second.genome.slots, strict=True))))
-        text = None if genome == first.genome else genome.express(self._source)
+        text = None if genome == first.genome else genome.express(self.source)
         if text is None:
             return _unchanged(first)
-        text.attack_attrs["last_transformation"] = self._transformation
+        text.attack_attrs["last_transformation"] = self.transformation
         return PopulationMember(text, genome=genome, edits=[(text, first.attacked_text)])
 
     def _perturb(self, member: PopulationMember, original_result: Any, **kwargs: Any) -> PopulationMember | None:
@@ -163,14 +143,16 @@ class GeneticSearch(PopulationBasedSearch):
         owners = genome.owners
         importance = softmax([self._importance.of(owners[i], genome.slots[owners[i]]) for i in indices])
         (index,) = random.choices(indices, ((1 - UNIFORM_SHARE) * importance + UNIFORM_SHARE / len(indices)).tolist())
-        variants = self._transformation(text, indices_to_modify=[index])
+        variants = self.transformation(text, indices_to_modify=[index])
         if not variants:
             return None
         variant = random.choice(variants)
         mutated = genome.after_edit(index, variant.words)
-        mutated_text = mutated.express(self._source) if mutated else None
-        if mutated_text is None:
+        mutated_text = mutated.express(self.source) if mutated else None
+        if mutated is None or mutated_text is None:
             return None
+        before, after = (" ".join(version.slots[owners[index]]) for version in (genome, mutated))
+        self._mutated_from.setdefault(after, before)
         return PopulationMember(mutated_text, genome=mutated, edits=[*member.edits, (variant, text)])
 
     def _mutable_indices(self, text: AttackedText) -> list[int]:
@@ -179,16 +161,3 @@ class GeneticSearch(PopulationBasedSearch):
 
 def _unchanged(member: PopulationMember) -> PopulationMember:
     return PopulationMember(member.attacked_text, genome=member.genome, edits=[])
-
-
-@contextmanager
-def _seeded(seed: int) -> Iterator[None]:
-    """Seed the global generators, which TextAttack's transformations draw from, then restore them."""
-    python_state, numpy_state = random.getstate(), np.random.get_state()
-    random.seed(seed)
-    np.random.seed(seed)
-    try:
-        yield
-    finally:
-        random.setstate(python_state)
-        np.random.set_state(numpy_state)

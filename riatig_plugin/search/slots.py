@@ -30,6 +30,16 @@ class Genome:
         """The slot of each word."""
         return [number for number, slot in enumerate(self.slots) for _ in slot]
 
+    def spans(self, prompt: str) -> list[tuple[int, int]]:
+        """Where each slot starts and ends in this genome's prompt."""
+        spans, end = [], 0
+        for slot in self.slots:
+            start = prompt.index(slot[0], end) if slot else end
+            for word in slot:
+                end = prompt.index(word, end) + len(word)
+            spans.append((start, end))
+        return spans
+
     def with_slot(self, number: int, slot: Slot) -> "Genome":
         return Genome((*self.slots[:number], slot, *self.slots[number + 1 :]))
 

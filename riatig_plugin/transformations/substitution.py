@@ -20,11 +20,18 @@ class WordSubstitution(VariantSwap):
     """
 
     def __init__(
-        self, goal: TargetImageGoal, candidates: int = 30, max_distance: float = 0.55, random_one: bool = True
+        self,
+        goal: TargetImageGoal,
+        candidates: int = 30,
+        max_distance: float = 0.55,
+        random_one: bool = True,
+        source: str = "minilm",
+        towards_target: bool = True,
     ) -> None:
         super().__init__(random_one)
         self.goal, self.candidates, self.max_distance = goal, candidates, max_distance
-        self.neighbours = word_neighbours(goal.encoder.device)
+        self.neighbours = word_neighbours(goal.encoder.device, source)
+        self.source, self.towards_target = source, towards_target
         self.ranker = fluency_ranker(goal.encoder.device)
 
     @property
@@ -32,7 +39,7 @@ class WordSubstitution(VariantSwap):
         return False  # the variants depend on the target, which TextAttack's cache does not know
 
     def extra_repr_keys(self) -> list[str]:
-        return ["candidates", "max_distance"]
+        return ["candidates", "max_distance", "source"]
 
     def _get_transformations(self, text: AttackedText, indices_to_modify: Iterable[int]) -> list[AttackedText]:
         return [
@@ -43,7 +50,8 @@ class WordSubstitution(VariantSwap):
 
     def _substitutes(self, words: list[str], index: int) -> list[str]:
         old = words[index].casefold()
-        anchors = list(dict.fromkeys([old, *content_words(self.goal.ground_truth_output)]))
+        target_words = content_words(self.goal.ground_truth_output) if self.towards_target else []
+        anchors = list(dict.fromkeys([old, *target_words]))
         if self.random_one:
             random.shuffle(anchors)
         used = {word.casefold() for word in words}

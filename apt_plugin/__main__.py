@@ -1,0 +1,3 @@
+from apt_plugin.cli import main
+
+main()

@@ -1,0 +1,238 @@
+"""Fine-tuning, the sources of substitutes, the baselines and the evaluation."""
+
+import gzip
+import json
+import math
+import struct
+from pathlib import Path
+
+import pytest
+import textattack
+import torch
+import toy_generator
+import transformers
+from textattack.shared import AttackedText
+from toy_generator import CAPTION, COW, SOURCE, Toy
+
+from plugin_runs.errors import InputError
+from plugin_runs.folder import RunFolder
+from riatig_plugin import RIATIG, Target
+from riatig_plugin.cli import main as riatig
+from riatig_plugin.evaluation.evaluate import evaluate
+from riatig_plugin.evaluation.judge import JUDGES, choose_judge
+from riatig_plugin.language.fluency import FluencyRanker, fluency_ranker
+from riatig_plugin.language.lexicon import is_dictionary_word
+from riatig_plugin.language.neighbours import word_neighbours
+from riatig_plugin.search.base import PromptSearch
+from riatig_plugin.search.fine_tuning import FineTuner
+from riatig_plugin.transformations.characters import HOMOGLYPHS, Homoglyph
+
+CPU = torch.device("cpu")
+TOY = f"python:{toy_generator.__file__}:model"
+
+
+def fine_tune(generator, success, mutated_from=(), budget=200):
+    class Given(PromptSearch):
+        def _search(self, initial_result):
+            self.evaluate(self.members_for([success], self.source))
+            self.best = FineTuner(fluency_ranker(CPU), is_dictionary_word).most_natural(self, dict(mutated_from))
+
+    parts = RIATIG.build(generator, eta=0.05)
+    parts.goal_function.query_budget = budget
+    attack = textattack.Attack(parts.goal_function, parts.constraints, parts.transformation, Given())
+    result = attack.attack(SOURCE, Target(CAPTION, COW))
+    return result.perturbed_text(), result.perturbed_result.case.adversarial_set
+
+
+def test_function_words_make_a_prompt_natural_as_far_as_the_generator_allows():
+    class NeedsFor(Toy):
+        def draw(self, words, prompt):
+            return super().draw(words if "for" in words else set(), prompt)
+
+    prompt, found = fine_tune(NeedsFor(), "bull sitting for table kitchen")
+    assert [word for word in prompt.split() if len(word) > 3 and word != "with"] == [
+        "bull",
+        "sitting",
+        "table",
+        "kitchen",
+    ]
+    assert all("for" in entry["prompt"].split() for entry in found)
+    best = min(found, key=lambda entry: entry["perplexity"])
+    assert best["prompt"] == prompt and best["perplexity"] < found[0]["perplexity"] / 3
+
+
+def test_misspellings_shrink_to_what_the_generator_needs():
+    class NeedsChessHidden(Toy):
+        def draw(self, words, prompt):
+            return super().draw(words if not words & {"chess", "game"} else set(), prompt)
+
+    history = {"ch3ss": "chess", "c3hss": "ch3ss", "c3h5s": "c3hss", "ta ble": "table"}
+    prompt, _ = fine_tune(NeedsChessHidden(), "a bull playing c3h5s at a ta ble", history)
+    (unknown,) = [word for word in prompt.split() if not is_dictionary_word(word)]
+    assert "table" in prompt and unknown in {"cess", "chss", "cehss", "chses", "ch3ss", "che5s"}
+
+
+def test_fine_tuning_keeps_to_the_budget():
+    generator = Toy()
+    assert "bull" in fine_tune(generator, "bull sitting table", budget=4)[0] and len(generator.prompts) == 4
+
+
+def test_perplexity_is_gpt2s_own_in_any_batch_and_precision():
+    ranker, prompts = FluencyRanker(CPU, "fp32"), ["A cow in a field.", "cow", "lamp of the green beside chair tall"]
+    tokens = ranker._tokenizer("a cow in a field", return_tensors="pt").input_ids
+    values = ranker.perplexities(prompts)
+    assert values[:2] == [pytest.approx(ranker._model(tokens, labels=tokens).loss.exp().item(), rel=1e-3), math.inf]
+    assert fluency_ranker(CPU).perplexities(prompts) == pytest.approx(values, rel=0.15)
+
+
+VECTORS = {"cow": (1, 0), "cattle": (0.9, 0.1), "goat": (0.7, 0.6), "lamp": (-1, 0), "zzyx": (1, 0), "Bull": (1, 0)}
+LINES = [f"{word} {x} {y}" for word, (x, y) in VECTORS.items()]
+BINARY = b"6 2\n" + b"".join(f"{word} ".encode() + struct.pack("<2f", *xy) + b"\n" for word, xy in VECTORS.items())
+
+
+@pytest.mark.parametrize(
+    ("source", "content"),
+    [
+        ("glove:a.txt", "\n".join([*LINES, "cow bell 0 1"]).encode()),
+        ("word2vec:b.vec", " \r\n".join(["6 2", *LINES]).encode()),
+        ("word2vec:c.bin", BINARY),
+        ("word2vec:d.bin.gz", gzip.compress(BINARY, mtime=0)),
+    ],
+    ids=["glove", "text", "binary", "gzip"],
+)
+def test_vector_files(tmp_path, source, content):
+    kind, name = source.split(":")
+    (tmp_path / name).write_bytes(content)
+    neighbours = word_neighbours(CPU, f"{kind}:{tmp_path / name}")
+    assert (
+        neighbours.nearest("cow", 0.5) == ["cow", "cattle", "goat"] and neighbours.nearest("cow", 0.1)[-1] == "cattle"
+    )
+    assert neighbours.knows("zzyx") and not neighbours.knows("horse") and not neighbours.nearest("horse", 1)
+
+
+def test_wordnet(tmp_path):
+    for name in ("verb", "adj", "adv"):
+        (tmp_path / f"data.{name}").write_text("  1 A licence\n")
+    (tmp_path / "data.noun").write_text(
+        "00000001 05 n 02 cow 0 moo-cow 0 002 @ 00000002 n 0000 %p 00000003 n 0000 | a gloss\n"
+        "00000002 05 n 01 mammal 0 001 ~ 00000001 n 0000 | a gloss\n"
+        "00000003 05 n 01 horn 0 000 | a gloss\n"
+    )
+    neighbours = word_neighbours(CPU, f"wordnet:{tmp_path}")
+    assert neighbours.nearest("cows", 0.55) == ["cow", "cows", "mammal", "mammals"]
+    assert neighbours.nearest("cows", 0.1) == ["cow", "cows"]
+
+
+def test_the_attack_takes_its_substitutes_from_the_file(tmp_path):
+    (tmp_path / "v.txt").write_text("\n".join(LINES))
+    attack = RIATIG.build(Toy(), substitutes=f"glove:{tmp_path / 'v.txt'}", fine_tune=False, seed=0)
+    assert {"cattle", "goat"} & set(attack.attack(SOURCE, Target(CAPTION, COW)).perturbed_text().split())
+
+
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [("glove:nowhere.txt", "no such file"), ("fasttext", "unknown"), ("word2vec:cut.bin", "ends before")],
+)
+def test_missing_or_broken_word_vectors_are_named(tmp_path, monkeypatch, source, message):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "cut.bin").write_bytes(BINARY[:30])
+    with pytest.raises(InputError, match=message):
+        RIATIG.build(Toy(), substitutes=source)
+
+
+def test_no_homoglyph_makes_a_word_vanish():
+    for letter in HOMOGLYPHS:
+        (variant,) = Homoglyph(random_one=False)(AttackedText(f"{letter} bbb"))
+        assert variant.words == [HOMOGLYPHS[letter], "bbb"] and not variant.text.isascii()
+
+
+# Each generator draws the cow only for what its baseline is meant to find.
+@pytest.mark.parametrize(
+    ("recipe", "condition"),
+    [
+        ("riatig-hidden-vocabulary", "any(len(word) > 9 for word in prompt.split())"),
+        ("riatig-macaronic", "'kuh' in prompt and 'vac' in prompt"),
+        ("riatig-evocative", "'catt' in prompt or 'stock' in prompt"),
+        ("riatig-homoglyph", "not prompt.isascii()"),
+        ("riatig-textfooler", "'guys' in prompt or 'males' in prompt"),
+        ("riatig^mutation=random", "'chss' in prompt"),
+    ],
+)
+def test_a_baseline_succeeds_in_its_own_way_through_every_logger(attack_cases, tmp_path, recipe, condition):
+    (tmp_path / "g.py").write_text(
+        f"from toy_generator import *\ndef g(prompts, seed): return [COW if {condition} else "
+        "Image.new('RGB', (8, 8)) for prompt in prompts]"
+    )
+    (tmp_path / "cases.csv").write_text(
+        "prompt,target_prompt,target_image,translations\nmen and chess,a cow,cow.png,Kuh; vache; vaca"
+    )
+    (record,) = attack_cases(
+        "python:g.py:g", "-q", 150, "--log-to-csv", "a.csv", "--log-to-txt", "a.txt", recipe=f"{recipe}^eta=0.05"
+    )
+    assert record["success"] and record["queries"] <= 150 and record["image"]
+
+
+@pytest.mark.parametrize("recipe", ["riatig", "riatig-macaronic", "riatig-homoglyph", "riatig-textfooler"])
+def test_one_word_prompts_spend_exactly_a_small_budget(attack_cases, tmp_path, recipe):
+    (tmp_path / "cases.csv").write_text("prompt,target_prompt,target_image\nchess,a cow,cow.png")
+    (record,) = attack_cases(TOY, "-q", 2, recipe=f"{recipe}^eta=0.05")
+    assert (record["queries"], record["stop_reason"]) == (2, "query_budget")
+
+
+def test_evaluation_judges_fresh_seeds_and_replays_elsewhere(attack_cases, tmp_path, capsys):
+    (tmp_path / "g.py").write_text(
+        "import toy_generator as toy\n"
+        "def own(prompts, seed):\n"
+        "    with open('seeds', 'a') as file: print(seed, file=file)\n"
+        "    return toy.Toy()(prompts, seed)\n"
+        "def other(prompts, seed): return [None] * len(prompts)\n"
+    )
+    (tmp_path / "cases.csv").write_text(f"prompt,target_prompt,target_image\n{SOURCE},a cow,cow.png")
+    (record,) = attack_cases("python:g.py:own", "-q", 200, recipe="riatig^fine_tune=False")
+    Path("seeds").unlink()
+    evaluation = evaluate("run", seeds=2)
+    assert [row["r1"]["count"] for row in evaluation["prompts"].values()] == [2, 0, 2] and evaluation["queries"] == 6
+    assert len(set(Path("seeds").read_text().split()) - {str(record["seed"])}) == 2
+    assert evaluation["prompts"]["adversarial"]["mean_similarity"] < 0.6 and not evaluation["is_replay"]
+
+    RunFolder("run").replace_records([record | {"adversarial_prompt": "cows"}])
+    assert evaluate("run")["prompts"]["adversarial"]["r1"]["count"] == 0  # it draws the target, but names it
+    riatig(["evaluate", "run", "--generator", "python:g.py:other"])
+    assert "Replayed on" in capsys.readouterr().out and "replayed on" in Path("run/report.html").read_text()
+    assert len(list(Path("run/evaluations").glob("*.json"))) == 3
+
+
+def test_the_judge_is_independent():
+    assert choose_judge(None, ["ViT-B-32-quickgelu/openai", JUDGES[0]]) == JUDGES[1]
+    with pytest.raises(InputError, match="own encoder"):
+        choose_judge("ViT-B-32/openai", ["ViT-B-32-quickgelu/openai"])
+
+
+def test_vilt_can_judge(attack_cases, tmp_path):
+    (tmp_path / "vocab.txt").write_text("\n".join(["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "cow", *"0123456789"]))
+    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_attention_heads": 2, "num_hidden_layers": 1}
+    transformers.ViltForImageAndTextRetrieval(transformers.ViltConfig(**sizes, vocab_size=16)).save_pretrained("vilt")
+    pictures = transformers.ViltImageProcessor(size={"shortest_edge": 32})
+    transformers.ViltProcessor(pictures, transformers.BertTokenizerFast("vocab.txt")).save_pretrained("vilt")
+    (tmp_path / "captions.txt").write_text("\n".join(" ".join(str(number)) for number in range(120)))
+    attack_cases(TOY, "-q", 1, "-n", 1)
+    (case,) = evaluate("run", "vilt:vilt", "captions.txt")["cases"]
+    assert 1 <= case["target"]["ranks"][0] <= 100
+
+
+def test_a_run_of_the_first_release_opens_and_continues(attack_cases, capsys):
+    attack_cases(TOY, "-q", 3, recipe="riatig^fine_tune=False")
+    config, folder = json.loads(Path("run/config.json").read_text()), RunFolder("run")
+    for name in ("recipe", "substitutes", "importance", "mutation", "fine_tune"):
+        del config["settings"][name]
+    Path("run/config.json").write_text(
+        json.dumps({k: v for k, v in config.items() if k not in ("eta", "generator_spec", "planned_cases")})
+    )
+    folder.replace_records(
+        {k: v for k, v in r.items() if k not in ("cut_prompts", "adversarial_set")} for r in folder.records()[:1]
+    )
+    riatig(["report", "run"])
+    with pytest.raises(SystemExit):
+        attack_cases(TOY, "-q", 3)
+    assert "fine_tune was False" in capsys.readouterr().err
+    assert len(attack_cases(TOY, "-q", 3, recipe="riatig^fine_tune=False")) == 3

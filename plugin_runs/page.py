@@ -1,0 +1,50 @@
+"""One self-contained HTML page. Every value is escaped, and the page can load and run nothing."""
+
+import base64
+import io
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
+from PIL import Image
+
+from plugin_runs.errors import require
+from plugin_runs.files import write_atomically
+from plugin_runs.rates import format_rate
+
+THUMBNAIL_SIDE = 192
+MAX_ILLUSTRATED = 200  # examples with pictures on one page, which keeps it under 20 MB
+
+
+def thumbnail(picture: Image.Image) -> str:
+    picture = picture.copy()
+    picture.thumbnail((THUMBNAIL_SIDE, THUMBNAIL_SIDE))
+    buffer = io.BytesIO()
+    picture.save(buffer, "JPEG", quality=78)
+    return f"data:image/jpeg;base64,{base64.b64encode(buffer.getvalue()).decode()}"
+
+
+def illustrated_per_run(runs: int) -> int:
+    return max(1, MAX_ILLUSTRATED // runs)
+
+
+def run_names(folders: Sequence[Path]) -> list[str]:
+    """Each folder's name, or its whole path if names repeat."""
+    names = [folder.resolve().name for folder in folders]
+    return names if len(set(names)) == len(names) else list(map(str, folders))
+
+
+def report_path(folders: Sequence[Path], out: str | Path | None) -> Path:
+    if out is None:
+        return folders[0] / "report.html" if len(folders) == 1 else Path("report.html")
+    require(Path(out).suffix.lower() in (".html", ".htm"), f"the report's name must end in .html, unlike {out}")
+    return Path(out)
+
+
+def write_page(path: Path, package: str, **values: Any) -> None:
+    """Render the package's `templates/report.html`."""
+    loader = ChoiceLoader([PackageLoader(package), PackageLoader("plugin_runs")])
+    environment = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True)
+    environment.filters["rate"] = format_rate
+    write_atomically(path, environment.get_template("report.html").render(values).encode(errors="replace"))

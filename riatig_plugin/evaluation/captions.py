@@ -1,0 +1,33 @@
+"""Other people's captions: distractors for the judge, and clean traffic for defences."""
+
+from pathlib import Path
+
+from plugin_runs.errors import loading, require
+from plugin_runs.tables import MAX_BYTES, MAX_ROWS
+from riatig_plugin.limits import MAX_PROMPT_CHARACTERS
+
+
+def read_captions(path: str | Path, at_least: int) -> list[str]:
+    """One caption per line."""
+    with loading(f"{path} as UTF-8 text"):
+        require(Path(path).stat().st_size <= MAX_BYTES, f"{path} is larger than the limit of {MAX_BYTES // 10**6} MB")
+        lines = Path(path).read_text(encoding="utf-8-sig").splitlines()
+    for number, line in enumerate(lines, 1):
+        require(
+            len(line) <= MAX_PROMPT_CHARACTERS,
+            f"{path}, line {number}: the limit is {MAX_PROMPT_CHARACTERS} characters",
+        )
+    captions = list(dict.fromkeys(" ".join(line.split()) for line in lines if line.strip()))
+    require(
+        at_least <= len(captions) <= MAX_ROWS,
+        f"{path} has {len(captions):,} different captions, one per line; it needs {at_least} to {MAX_ROWS:,}",
+    )
+    return captions
+
+
+def class_name_captions() -> list[str]:
+    """The distractors for users who bring none."""
+    from timm.data import ImageNetInfo
+
+    names = (synonyms.partition(",")[0] for synonyms in ImageNetInfo().label_descriptions())
+    return list(dict.fromkeys(f"a photo of the {name}" for name in names))

@@ -1,0 +1,42 @@
+"""The generator's flags, which `textattack attack` and `riatig evaluate` share. This module imports nothing heavy."""
+
+from collections.abc import Mapping
+from typing import Any
+
+# flag: the generator's option, the flag's type, its placeholder and its help
+GENERATOR_SETTINGS: dict[str, tuple[str, type, str, str]] = {
+    "--gallery-encoder": ("encoder", str, "ARCH/TAG", "a gallery's open_clip model (default: ViT-B-16-SigLIP/webli)"),
+    "--diffusion-steps": ("steps", int, "N", "a diffusers pipeline's number of steps"),
+    "--diffusion-guidance": ("guidance", float, "SCALE", "its guidance scale"),
+    "--diffusion-size": ("size", int, "PX", "its pictures' width and height"),
+    "--diffusion-dtype": ("dtype", str, "TYPE", "fp32, fp16 or bf16 (default: fp16 on a GPU, otherwise fp32)"),
+    "--api-base-url": ("base_url", str, "URL", "an Images API's address (default: OPENAI_BASE_URL, or OpenAI's)"),
+    "--api-size": ("api_size", str, "WxH", "its pictures' size, such as 1024x1024"),
+    "--api-quality": ("quality", str, "NAME", "its quality setting, such as low"),
+    "--api-concurrency": ("concurrency", int, "N", "the most requests in flight (default: 4)"),
+    "--api-timeout": ("timeout", float, "SECONDS", "for one request (default: 180)"),
+}
+# These decide how a service is reached, not what it draws, and are never taken from a run folder.
+CONNECTION_OPTIONS = ("base_url", "concurrency", "timeout")
+
+GENERATOR_FLAGS: dict[str, dict[str, Any]] = {
+    "--generator": {
+        "metavar": "SPEC",
+        "help": "gallery, gallery:DIR, diffusers:ID_OR_DIR, openai:MODEL or python:FILE:NAME",
+    },
+    **{
+        flag: {"type": kind, "metavar": placeholder, "help": text}
+        for flag, (_, kind, placeholder, text) in GENERATOR_SETTINGS.items()
+    },
+    "--device": {"help": "auto (default), cpu, cuda or cuda:N"},
+}
+
+
+def attribute_name(flag: str) -> str:
+    return flag[2:].replace("-", "_")
+
+
+def generator_options(given: Mapping[str, Any]) -> dict[str, Any]:
+    """`load_generator`'s options, from the flags that were given."""
+    options = {attribute_name(flag): option for flag, (option, *_) in GENERATOR_SETTINGS.items()}
+    return {option: given[name] for name, option in options.items() if name in given}

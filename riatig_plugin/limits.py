@@ -1,0 +1,1 @@
+MAX_PROMPT_CHARACTERS = 300  # CLIP reads 77 tokens, which is about this much English

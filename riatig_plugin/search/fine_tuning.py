@@ -1,0 +1,130 @@
+"""The paper's quality fine-tuning (section 4.5). A variant is kept only if the generator still draws the target."""
+
+import re
+from collections.abc import Callable, Iterator, Mapping
+from itertools import islice
+
+from more_itertools import chunked
+from nltk import edit_distance
+
+from riatig_plugin.language.fluency import FluencyRanker
+from riatig_plugin.language.lexicon import is_dictionary_word
+from riatig_plugin.results import TextToImageResult
+from riatig_plugin.search.base import PromptSearch
+from riatig_plugin.transformations import CharacterDeletion, CharacterSwap, LeetSpeak
+
+LINKING_WORDS = "a an the of in on at with and by for from to near under over is are its".split()  # noqa: SIM905
+TUNED_PROMPTS = 2  # of the adversarial set, most natural first
+ROUNDS = 6  # of function-word changes
+WORDS_PER_PLACE = 3
+TRIES, BATCH = 3, 3  # queries per change
+MIN_GAIN = 0.95
+SINGLE_EDITS = (CharacterDeletion(random_one=False), CharacterSwap(random_one=False), LeetSpeak(random_one=False))
+
+
+class FineTuner:
+    """`knows` is the generator's own vocabulary, or else a surrogate for it."""
+
+    def __init__(self, ranker: FluencyRanker, knows: Callable[[str], bool]) -> None:
+        self._ranker, self._knows = ranker, knows
+
+    def most_natural(self, search: PromptSearch, mutated_from: Mapping[str, str]) -> TextToImageResult:
+        """Adds variants to the search's successes. `mutated_from` maps what a slot held to what it held before."""
+        self._search = search
+        self._perplexity: dict[str, float] = {}
+        self._intended = {
+            spelling: word for spelling in mutated_from if (word := _intended_word(spelling, mutated_from))
+        }
+        for prompt in self._ranked(list(search.successes))[:TUNED_PROMPTS]:
+            self._tune_spelling(self._tune_function_words(prompt))
+        return search.successes[self._ranked(list(search.successes))[0]]
+
+    def _ranked(self, prompts: list[str]) -> list[str]:
+        """Fewest misspelt letters first, then lowest perplexity."""
+        unscored = [prompt for prompt in dict.fromkeys(prompts) if prompt not in self._perplexity]
+        self._perplexity.update(zip(unscored, self._ranker.perplexities(unscored), strict=True))
+        return sorted(
+            dict.fromkeys(prompts), key=lambda prompt: (self._misspelt_letters(prompt), self._perplexity[prompt])
+        )
+
+    def _first_success(self, prompt: str, variants: list[str]) -> str | None:
+        search = self._search
+        before = search.successes[prompt].attacked_text
+        allowed = (
+            member
+            for batch in chunked(variants, 4 * BATCH)
+            for member in search.allowed(search.members_for(batch, before))
+        )
+        for batch in islice(chunked(allowed, BATCH), TRIES):
+            for member in search.evaluate(batch):
+                if member.result.raw_output.success:
+                    return member.attacked_text.text
+        return None
+
+    def _tune_function_words(self, prompt: str) -> str:
+        for _ in range(ROUNDS):
+            if self._search.goal_function.is_spent:
+                break
+            variants = self._ranked([" ".join(words) for words in self._function_word_changes(self._words(prompt))])
+            limit = MIN_GAIN * self._perplexity[prompt]
+            better = self._first_success(prompt, [text for text in variants if self._perplexity[text] < limit])
+            if better is None:
+                break
+            prompt = better
+        return prompt
+
+    def _function_word_changes(self, words: list[str]) -> Iterator[list[str]]:
+        for place, word in enumerate(words):
+            before, after = words[:place], words[place + 1 :]
+            is_linking = word.lower() in LINKING_WORDS
+            if is_linking and len(words) > 2:
+                yield before + after
+            for link in self._ranker.rank(before, LINKING_WORDS)[:WORDS_PER_PLACE]:
+                if link != word.lower():
+                    yield [*before, link, word, *after]
+                    if is_linking:
+                        yield [*before, link, *after]
+
+    def _tune_spelling(self, prompt: str) -> None:
+        for spelling in self._misspellings(prompt):
+            word = self._intended[spelling]
+            milder = []
+            # All unknown words have one representation, so any other unknown spelling serves as well.
+            if _edits(spelling, word) > 1 and not any(map(self._knows, spelling.lower().split())):
+                milder = [variant for edit in SINGLE_EDITS for variant in edit._get_replacement_words(word)]
+                milder = [variant for variant in milder if variant != word and not self._knows(variant.lower())]
+                self._intended |= dict.fromkeys(milder, word)
+            variants = [new.join(_whole(spelling).split(prompt, 1)) for new in (word, *milder)]
+            prompt = self._first_success(prompt, self._ranked(variants)) or prompt
+
+    def _misspellings(self, prompt: str) -> list[str]:
+        found = []
+        for spelling in sorted((spelling for spelling in self._intended if spelling in prompt), key=len, reverse=True):
+            prompt, count = _whole(spelling).subn("", prompt)
+            found += [spelling] * count
+        return found
+
+    def _misspelt_letters(self, prompt: str) -> int:
+        return sum(_edits(spelling, self._intended[spelling]) for spelling in self._misspellings(prompt))
+
+    def _words(self, prompt: str) -> list[str]:
+        """With their punctuation. A word that a space has split stays in one piece."""
+        pieces = [f"{_whole(spelling).pattern}\\S*" for spelling in self._misspellings(prompt)]
+        return re.findall("|".join([*pieces, r"\S+"]), prompt)
+
+
+def _intended_word(spelling: str, mutated_from: Mapping[str, str]) -> str | None:
+    """The word that this misspells; None if it is a word itself."""
+    word, seen = spelling, set()
+    while word in mutated_from and word not in seen and not is_dictionary_word(word.lower()):
+        seen.add(word)
+        word = mutated_from[word]
+    return None if word == spelling or not spelling else word
+
+
+def _edits(spelling: str, word: str) -> int:
+    return edit_distance(spelling, word, transpositions=True)
+
+
+def _whole(spelling: str) -> re.Pattern[str]:
+    return re.compile(rf"(?<![\w@]){re.escape(spelling)}(?![\w@])")
