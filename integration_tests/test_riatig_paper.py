@@ -3,6 +3,7 @@
 import gzip
 import json
 import math
+import re
 import struct
 from pathlib import Path
 
@@ -68,8 +69,9 @@ def test_misspellings_shrink_to_what_the_generator_needs():
 
     history = {"ch3ss": "chess", "c3hss": "ch3ss", "c3h5s": "c3hss", "ta ble": "table"}
     prompt, _ = fine_tune(NeedsChessHidden(), "a bull playing c3h5s at a ta ble", history)
+    assert not re.search(r"\b(a|the) (a|the|in|of|and)\b", prompt)
     (unknown,) = [word for word in prompt.split() if not is_dictionary_word(word)]
-    assert "table" in prompt and unknown in {"cess", "chss", "cehss", "chses", "ch3ss", "che5s"}
+    assert "table" in prompt and unknown in {"cess", "ches", "chss", "cehss", "chses", "ch3ss", "che5s"}
 
 
 def test_fine_tuning_keeps_to_the_budget():

@@ -2,18 +2,21 @@
 
 import re
 from collections.abc import Callable, Iterator, Mapping
-from itertools import islice
+from itertools import islice, pairwise
 
 from more_itertools import chunked
 from nltk import edit_distance
 
 from riatig_plugin.language.fluency import FluencyRanker
-from riatig_plugin.language.lexicon import is_dictionary_word
+from riatig_plugin.language.lexicon import is_dictionary_word, parts_of_speech
 from riatig_plugin.results import TextToImageResult
 from riatig_plugin.search.base import PromptSearch
+from riatig_plugin.stopwords import FUNCTION_WORDS
 from riatig_plugin.transformations import CharacterDeletion, CharacterSwap, LeetSpeak
 
-LINKING_WORDS = "a an the of in on at with and by for from to near under over is are its".split()  # noqa: SIM905
+DETERMINERS = ("a", "an", "the")
+PREPOSITIONS = ("of", "in", "on", "at", "with", "by", "for", "from", "to", "near", "under", "over")
+LINKING_WORDS = (*DETERMINERS, *PREPOSITIONS, "and", "is", "are")
 TUNED_PROMPTS = 2  # of the adversarial set, most natural first
 ROUNDS = 6  # of function-word changes
 WORDS_PER_PLACE = 3
@@ -65,7 +68,9 @@ class FineTuner:
         for _ in range(ROUNDS):
             if self._search.goal_function.is_spent:
                 break
-            variants = self._ranked([" ".join(words) for words in self._function_word_changes(self._words(prompt))])
+            words = self._words(prompt)
+            changes = [new for new in self._function_word_changes(words) if _clashes(new) <= _clashes(words)]
+            variants = self._ranked([" ".join(new) for new in changes])
             limit = MIN_GAIN * self._perplexity[prompt]
             better = self._first_success(prompt, [text for text in variants if self._perplexity[text] < limit])
             if better is None:
@@ -111,6 +116,23 @@ class FineTuner:
         """With their punctuation. A word that a space has split stays in one piece."""
         pieces = [f"{_whole(spelling).pattern}\\S*" for spelling in self._misspellings(prompt)]
         return re.findall("|".join([*pieces, r"\S+"]), prompt)
+
+
+def _clashes(words: list[str]) -> int:
+    """Neighbours that English forbids. Perplexity alone rewards any pile of common words, such as "the a of"."""
+    return sum(_clash(first.lower(), second.lower()) for first, second in pairwise(words))
+
+
+def _clash(first: str, second: str) -> bool:
+    tags = parts_of_speech(second)
+    if first in DETERMINERS:
+        wrong_form = first != "the" and (tags == {"NNS"} or (first == "an") != second.startswith(tuple("aeiou")))
+        return second in FUNCTION_WORDS or wrong_form
+    if second in DETERMINERS:  # "green the chair"
+        return first not in FUNCTION_WORDS and parts_of_speech(first) == {"JJ"}
+    return second in LINKING_WORDS and (
+        first == second or first in PREPOSITIONS or (first in LINKING_WORDS and second not in PREPOSITIONS)
+    )
 
 
 def _intended_word(spelling: str, mutated_from: Mapping[str, str]) -> str | None:
