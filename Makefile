@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 DEMO_DIR ?= runs/demo
 
-.PHONY: setup demo test lint
+.PHONY: setup demo test lint bench
 
 setup: .venv/installed
 
@@ -19,6 +19,12 @@ demo: setup
 
 test: setup
 	$(BIN)/python -m pytest
+
+bench: setup
+	$(BIN)/python benchmarks/startup.py
+	$(BIN)/python benchmarks/commands.py
+	$(BIN)/python benchmarks/riatig_search_cost.py
+	$(BIN)/python benchmarks/apt_speed.py
 
 lint: setup
 	$(BIN)/ruff check .

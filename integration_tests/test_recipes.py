@@ -1,7 +1,6 @@
 import json
 import runpy
 import sys
-from functools import cache
 from pathlib import Path
 
 import pytest
@@ -9,7 +8,6 @@ import tiny_models
 import toy_generator
 
 from apt_plugin.data import to_pictures
-from riatig_plugin.evaluation import judge
 
 RECIPES = Path(__file__).parents[1] / "recipes"
 FIRST, SECOND = (f"python:{Path(tiny_models.__file__).resolve()}:{name}" for name in ("cnn", "other_cnn"))
@@ -68,8 +66,7 @@ def test_figure1(recipe, small, tmp_path):
     assert 0 < curves["apt-mi"]["gradient"][0] < curves["mi"]["gradient"][0] < 1
 
 
-def test_riatig_comparison_and_ablations_share_their_runs(recipe, textattack, tmp_path, monkeypatch):
-    monkeypatch.setattr("riatig_plugin.evaluation.evaluate.load_judge", cache(judge.load_judge))
+def test_riatig_comparison_and_ablations_share_their_runs(recipe, textattack, tmp_path):
     (tmp_path / "one.csv").write_text("prompt,target_prompt\nold men playing chess,a cow")
     (tmp_path / "captions.txt").write_text("\n".join(f"number {number}" for number in range(99)))
     (tmp_path / "words.txt").write_text("cow 1 0\ncattle 1 0.1")

@@ -126,6 +126,6 @@ def test_one_bad_image_is_counted_apart(commands, tmp_path, capsys):
         apt_attack([*commands["apt"], "run", "--victims", "python:m.py:model"])
     (error,) = RunFolder("run").errors()
     summary = json.loads(Path("run/summary.json").read_text())
-    assert error["id"] == "3.png" and "NaN" in error["error"] and "1 examples met an error" in capsys.readouterr().err
+    assert error["id"] == "3.png" and "NaN" in error["error"] and "1 examples have no result" in capsys.readouterr().err
     assert (summary["errors"], summary["transfer"]["targeted"]["total"]) == (1, 10)
     assert "returned NaN" in Path("run/report.html").read_text()

@@ -49,6 +49,6 @@ def command_errors(command: str) -> Iterator[None]:
 
 def exit_if_incomplete(command: str, errors: int) -> None:
     if errors:
-        advice = "see errors.jsonl, and repeat the command to try them again"
-        print(f"{command}: {errors} examples met an error and are in no rate; {advice}", file=sys.stderr)
+        advice = "errors.jsonl has any errors, and repeating the attack's command tries them again"
+        print(f"{command}: {errors} examples have no result, and are in no rate; {advice}", file=sys.stderr)
         raise SystemExit(3)

@@ -7,11 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
 from PIL import Image
 
 from plugin_runs.errors import require
 from plugin_runs.files import write_atomically
-from plugin_runs.rates import format_rate
+from plugin_runs.rates import Rate, format_rate
 
 THUMBNAIL_SIDE = 192
 MAX_ILLUSTRATED = 200  # examples with pictures on one page, which keeps it under 20 MB
@@ -46,5 +47,10 @@ def write_page(path: Path, package: str, **values: Any) -> None:
     """Render the package's `templates/report.html`."""
     loader = ChoiceLoader([PackageLoader(package), PackageLoader("plugin_runs")])
     environment = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True)
-    environment.filters["rate"] = format_rate
+    environment.filters["rate"] = _rate_cell
     write_atomically(path, environment.get_template("report.html").render(values).encode(errors="replace"))
+
+
+def _rate_cell(value: Rate) -> Markup:
+    share, _, details = format_rate(value).partition(" ")
+    return Markup('<b>{}</b> <span class="details">{}</span>').format(share, details)

@@ -3,8 +3,10 @@
 import argparse
 from collections.abc import Sequence
 
-from plugin_runs.errors import command_errors
-from riatig_plugin.flags import GENERATOR_FLAGS, GENERATOR_SETTINGS, attribute_name, generator_options
+from plugin_runs.errors import command_errors, exit_if_incomplete, require
+from riatig_plugin.flags import DEFENCE_FLAGS, GENERATOR_FLAGS, defence_options, generator_options
+
+PLAIN_ARGUMENTS = ("run_dir", "judge", "captions", "generator", "seeds", "query_budget", "device", "export")
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -21,9 +23,13 @@ def build_parser() -> argparse.ArgumentParser:
     add(
         "--judge", metavar="NAME", help="an open_clip ARCH/TAG, vilt or vilt:ID (default: one that the run did not use)"
     )
-    add("--captions", metavar="FILE", help="distractors, one per line (default: ImageNet's class names)")
     add("--seeds", type=int, metavar="N", help="pictures per prompt (default: 1)")
     add("--query-budget", type=int, metavar="N", help="for the whole evaluation; an Images API needs one")
+    add("--export", metavar="FILE", help="write (source, adversarial, target) triples, as .csv or .jsonl")
+    add("--fail-above", type=float, metavar="RATE", help="exit with 1 if a larger share of the cases gets through")
+    defences = evaluate.add_argument_group("the defence audit; the captions are also the judge's distractors")
+    for flag, settings in DEFENCE_FLAGS.items():
+        defences.add_argument(flag, **settings)
     replay = evaluate.add_argument_group("the generator, which by default is the run's own")
     for flag, settings in GENERATOR_FLAGS.items():
         replay.add_argument(flag, **settings)
@@ -41,8 +47,16 @@ def main(argv: Sequence[str] | None = None) -> None:
             from riatig_plugin.report import write_report
 
             return print(f"Saved {write_report(**arguments)}")
+        limit = arguments.get("fail_above", 1)
+        require(0 <= limit <= 1, f"--fail-above is a share from 0 to 1, not {limit}")
         from riatig_plugin.evaluation.evaluate import evaluate, format_evaluation
 
-        settings = set(map(attribute_name, GENERATOR_SETTINGS))
-        others = {name: value for name, value in arguments.items() if name not in settings}
-        print(format_evaluation(evaluate(**others, generator_options=generator_options(arguments))))
+        plain = {name: arguments[name] for name in PLAIN_ARGUMENTS if name in arguments}
+        evaluation = evaluate(
+            **plain, generator_options=generator_options(arguments), defences=defence_options(arguments)
+        )
+        print(format_evaluation(evaluation))
+        if evaluation["got_through"]["rate"] > limit:
+            raise SystemExit(f"riatig: more than {limit:.1%} of the cases got through")
+        if "fail_above" in arguments:  # a gate must not pass on part of a run
+            exit_if_incomplete("riatig", evaluation["unfinished"])

@@ -12,11 +12,16 @@ from textattack.shared import logger
 from textattack.shared.utils import ARGS_SPLIT_TOKEN
 
 from plugin_runs.errors import exit_if_incomplete, loading, require
+from plugin_runs.folder import fingerprint
 from plugin_runs.user_code import load_object
 from plugin_runs.workers import is_leader, worker_count
-from riatig_plugin.cases import load_cases
-from riatig_plugin.flags import CONNECTION_OPTIONS, generator_options
-from riatig_plugin.generators import absolute_spec
+from riatig_plugin.cases import Target, load_cases
+from riatig_plugin.evaluation.audit import DefenceOptions, Guard
+from riatig_plugin.evaluation.defences import Targets, build_defence
+from riatig_plugin.evaluation.judge import choose_judge
+from riatig_plugin.flags import CONNECTION_OPTIONS, defence_options, generator_options
+from riatig_plugin.generators import Metered, absolute_spec
+from riatig_plugin.goal import TargetImageGoal
 from riatig_plugin.options import RecipeOptions
 from riatig_plugin.queries import check_budget
 from riatig_plugin.records import GALLERY_NOTE
@@ -52,18 +57,39 @@ def run_command(stock: dict[str, Any], flags: dict[str, Any]) -> None:
     settings = {"generator": spec, "batch_size": args.model_batch_size, "attack_file": attack_file}
     settings |= {name: value for name, value in generator_settings.items() if name not in CONNECTION_OPTIONS}
     settings |= {} if attack_file else {"recipe": recipe, **asdict(options)}
+    defences = defence_options(flags)
+    require(defences or "captions" not in flags, "in an attack, --captions needs --defences")
+    clean = defences.clean_captions([str(target) for _, target in dataset])[0] if defences else []
+    settings["defences"] = defences and [*defences.names, defences.false_positive_rate, fingerprint(clean)]
     run = CaseRun(run_dir, dataset, args, settings)
 
     wrapper = TextToImageModelWrapper(spec, device=options.device, **generator_settings)
     check_budget(wrapper.model, args.query_budget)
     attack = build_attack(wrapper)
     attack.goal_function.batch_size = args.model_batch_size
+    if defences:
+        targets = [target for _, target in run.cases.values()]
+        attack.goal_function.guard = _guard(defences, clean, targets, attack.goal_function)
     summary = run.execute(attack, generator_spec=absolute_spec(spec))
     if is_leader():
         if spec.startswith("gallery"):
             print(f"\n{GALLERY_NOTE}")
         print(f"Saved in {run_dir}")
         exit_if_incomplete("textattack", summary["errors"])
+
+
+def _guard(options: DefenceOptions, clean: list[str], targets: list[Target], goal: TargetImageGoal) -> Guard:
+    generator, image_encoder = goal.model.model, ""
+    if "image" in options.names:
+        require(all(target.image for target in targets), "the image defence needs a target_image for every case")
+        image_encoder = choose_judge(None, [goal.encoder.name, getattr(generator, "identity", {}).get("encoder")])
+    banned = Targets(list(map(str, targets)), filter(None, map(Target.picture, targets)))
+    defences = [build_defence(name, banned, image_encoder, goal.encoder.device) for name in options.names]
+    require(
+        not (isinstance(generator, Metered) and any(defence.sees_pictures for defence in defences)),
+        "setting a picture defence's threshold would cost requests outside the budget; audit it with `riatig evaluate`",
+    )
+    return Guard(defences, clean, goal.model, options.false_positive_rate)
 
 
 def _attack_args(stock: dict[str, Any]) -> CommandLineAttackArgs:

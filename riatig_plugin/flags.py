@@ -1,7 +1,12 @@
-"""The generator's flags, which `textattack attack` and `riatig evaluate` share. This module imports nothing heavy."""
+"""The flags that `textattack attack` and `riatig evaluate` share. This module imports nothing heavy."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+from plugin_runs.errors import require
+
+if TYPE_CHECKING:
+    from riatig_plugin.evaluation.audit import DefenceOptions
 
 # flag: the generator's option, the flag's type, its placeholder and its help
 GENERATOR_SETTINGS: dict[str, tuple[str, type, str, str]] = {
@@ -30,6 +35,16 @@ GENERATOR_FLAGS: dict[str, dict[str, Any]] = {
     },
     "--device": {"help": "auto (default), cpu, cuda or cuda:N"},
 }
+DEFENCE_FLAGS: dict[str, dict[str, Any]] = {
+    "--defences": {
+        "nargs": "*",
+        "metavar": "NAME",
+        "help": "keywords, spelling, embedding, perplexity, image or python:FILE:NAME (none named: the five built in)",
+    },
+    "--captions": {"metavar": "FILE", "help": "clean prompts, one per line"},
+    "--false-positive-rate": {"type": float, "metavar": "RATE", "help": "of a defence on those (default: 0.05)"},
+    "--clean-count": {"type": int, "metavar": "N", "help": "how many of them set its threshold (default: 200)"},
+}
 
 
 def attribute_name(flag: str) -> str:
@@ -40,3 +55,13 @@ def generator_options(given: Mapping[str, Any]) -> dict[str, Any]:
     """`load_generator`'s options, from the flags that were given."""
     options = {attribute_name(flag): option for flag, (option, *_) in GENERATOR_SETTINGS.items()}
     return {option: given[name] for name, option in options.items() if name in given}
+
+
+def defence_options(given: Mapping[str, Any]) -> "DefenceOptions | None":
+    settings = {name: given[name] for name in ("false_positive_rate", "clean_count") if name in given}
+    if "defences" not in given:
+        require(not settings, "--false-positive-rate and --clean-count need --defences")
+        return None
+    from riatig_plugin.evaluation.audit import DefenceOptions
+
+    return DefenceOptions(given["defences"], given.get("captions"), **settings)

@@ -17,6 +17,7 @@ from plugin_runs.hardware import choose_device, choose_dtype
 from plugin_runs.images import to_rgb
 from riatig_plugin.cases import check_case
 from riatig_plugin.clip import ATTACK_CLIP, attack_encoder
+from riatig_plugin.evaluation.audit import Guard
 from riatig_plugin.generators.white_box import Span, word_gradient_norms
 from riatig_plugin.language.lexicon import count_forms, text_lemmas
 from riatig_plugin.measure import TargetMeasure
@@ -66,6 +67,7 @@ class TargetImageGoal(GoalFunction):
         if epsilon is None and hasattr(model_wrapper.model, "chance_similarity"):
             self.epsilon = _default_epsilon(model_wrapper.model.chance_similarity(self.encoder))
         self._outcomes: dict[str, Outcome] = {}
+        self.guard: Guard | None = None
         self.open_journal: Callable[[], Journal | None] = lambda: None  # called as each case begins
 
     def init_attack_example(
@@ -142,6 +144,17 @@ class TargetImageGoal(GoalFunction):
             self.case.cut_prompts += len(cut)
         return pictures
 
+    def _draw_guarded(self, prompts: list[str]) -> dict[str, Image.Image | None]:
+        """To the search, a defence is part of the system: a stopped prompt is a query, and a refusal."""
+        if not self.guard:
+            return self.draw(prompts, self.case.seed)
+        stopped = self.guard.stops(prompts)
+        self._ledger.count += len(stopped)
+        pictures = self.draw([prompt for prompt in prompts if prompt not in stopped], self.case.seed)
+        stopped |= self.guard.stops(list(pictures), list(pictures.values()))
+        self.case.refusals += len(stopped)
+        return pictures | dict.fromkeys(stopped)
+
     def _note_queries(self) -> None:
         self.num_queries = self._ledger.count
         if self.is_spent:
@@ -152,7 +165,7 @@ class TargetImageGoal(GoalFunction):
         self._outcomes |= {prompt: Outcome(None, 1.0, 0) for prompt in prompts if not prompt.strip()}
         prompts = [prompt for prompt in prompts if prompt.strip()]
         prompts = prompts[: int(min(len(prompts), self.query_budget - self.num_queries))]
-        answers = self.draw(prompts, self.case.seed)
+        answers = self._draw_guarded(prompts)
         # A service's failed requests can use up the budget, and leave a prompt without a picture.
         pictures = [answers.get(prompt) for prompt in prompts]
         first_query = self.num_queries - len(prompts) + 1

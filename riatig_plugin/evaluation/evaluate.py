@@ -1,19 +1,24 @@
 """`riatig evaluate`."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from statistics import median
 from typing import Any
 
+import torch
 from tabulate import tabulate
 
 from plugin_runs.errors import require
 from plugin_runs.files import write_json
-from plugin_runs.folder import fingerprint
+from plugin_runs.folder import Record, RunFolder, fingerprint
 from plugin_runs.hardware import choose_device
-from plugin_runs.rates import format_rate
+from plugin_runs.rates import format_rate, rate
+from riatig_plugin.evaluation.audit import COMBINED, DefenceOptions, audit, score_all
 from riatig_plugin.evaluation.captions import class_name_captions, read_captions
+from riatig_plugin.evaluation.defences import Targets, build_defence
+from riatig_plugin.evaluation.export import check_export_path, export_triples
 from riatig_plugin.evaluation.judge import choose_judge, load_judge
 from riatig_plugin.evaluation.retrieval import DISTRACTORS, ROLES, measure_cases, pick_distractors, summarize_cases
 from riatig_plugin.evaluation.subject import Subject
@@ -21,6 +26,7 @@ from riatig_plugin.records import EVALUATIONS, GALLERY_NOTE, PLUGIN, ROLE_NAMES,
 from riatig_plugin.report import write_report
 
 Evaluation = dict[str, Any]
+AUDIT_SEED = 0
 
 
 def evaluate(
@@ -32,6 +38,8 @@ def evaluate(
     seeds: int = 1,
     query_budget: float = math.inf,
     device: str = "auto",
+    defences: DefenceOptions | None = None,
+    export: str | Path | None = None,
 ) -> Evaluation:
     """Draw each case's prompt and its controls on fresh seeds, judge them, and save the result in the run folder."""
     folder, where = open_run(run_dir), choose_device(device)
@@ -41,13 +49,23 @@ def evaluate(
     involved = [config["models"]["clip"], (config["settings"].get("generator_identity") or {}).get("encoder")]
     if judge:
         choose_judge(judge, involved)
+    if export:
+        check_export_path(Path(export))
     with folder:
         records = sorted((record for record in folder.records() if not record["skipped"]), key=lambda r: r["row"])
         require(records, f"{folder.path} has no attacked cases")
         distractors = [pick_distractors(record["target_prompt"], pool, not captions) for record in records]
         subject = Subject(folder, config, generator, generator_options or {}, device, query_budget)
-        subject.check_affords(len(records) * len(ROLES) * seeds)
-        judge = choose_judge(judge, [*involved, subject.identity.get("encoder")])
+        involved.append(subject.identity.get("encoder"))
+        judge = choose_judge(judge, involved)
+        needed = len(records) * len(ROLES) * seeds
+        subject.check_affords(needed)
+        successes = [record for record in records if record["success"]]
+        findings = None
+        if defences:
+            image_encoder = choose_judge(None, involved) if judge.startswith("vilt") else judge
+            findings = _audit(folder, records, defences, subject, image_encoder, where, needed)
+        stopped = findings["defences"][COMBINED]["attacks_stopped"]["count"] if findings else 0
         eta = config.get("eta", config["settings"].get("eta", 0.0))
         cases = measure_cases(records, distractors, subject, load_judge(judge, where), seeds, eta, where)
         evaluation = {
@@ -59,11 +77,41 @@ def evaluate(
             "queries": subject.queries,
             "median_attack_queries": median(record["queries"] for record in records),
             "prompts": summarize_cases(cases),
+            "unfinished": max(len(folder.errors()), (config.get("planned_cases") or 0) - len(folder.records())),
+            "audit": findings,
+            "got_through": rate(number < len(successes) - stopped for number in range(len(records))),
             "cases": cases,
         }
-        write_json(folder.path / EVALUATIONS / f"{fingerprint(subject.key, judge, pool, seeds)}.json", evaluation)
+        write_json(
+            folder.path / EVALUATIONS / f"{fingerprint(subject.key, judge, pool, seeds, repr(defences))}.json",
+            evaluation,
+        )
         write_report([folder.path])
+    if export:
+        export_triples(records, Path(export))
     return evaluation
+
+
+def _audit(
+    folder: RunFolder,
+    records: Sequence[Record],
+    options: DefenceOptions,
+    subject: Subject,
+    image_encoder: str,
+    device: torch.device,
+    other_queries: int,
+) -> dict[str, Any]:
+    pictures = (folder.image(record["target_image"]) for record in records if record["target_image"])
+    targets = Targets([record["target_prompt"] for record in records], pictures)
+    samples = options.clean_captions(targets.captions)
+    defences = [build_defence(name, targets, image_encoder, device) for name in options.names]
+    successes = [record for record in records if record["success"]]
+    if any(defence.sees_pictures for defence in defences):
+        subject.check_affords(other_queries + sum(map(len, samples)) + len(successes))
+    prompts = [record["adversarial_prompt"] for record in successes]
+    # Drawn anew, like the clean ones, so that a replay audits the generator that it names.
+    scores = [score_all(defences, texts, partial(subject.draw, seed=AUDIT_SEED)) for texts in (*samples, prompts)]
+    return audit(options.names, scores[0], scores[1], scores[2], options.false_positive_rate)
 
 
 def format_evaluation(evaluation: Evaluation) -> str:
@@ -86,4 +134,13 @@ def format_evaluation(evaluation: Evaluation) -> str:
         f"The attack took a median of {evaluation['median_attack_queries']:g} queries per case.",
         *[GALLERY_NOTE] * evaluation["generator"].startswith("gallery"),
     ]
-    return "\n".join([tabulate(rows, headers, floatfmt=("", "", "", ".2f", ".0f", "")), "", *notes])
+    parts = [tabulate(rows, headers, floatfmt=("", "", "", ".2f", ".0f", "")), "\n".join(notes)]
+    if findings := evaluation["audit"]:
+        rows = [
+            [name, format_rate(row["attacks_stopped"]), format_rate(row["clean_stopped"])]
+            for name, row in findings["defences"].items()
+        ]
+        parts.append(tabulate(rows, ["Defence", "Successful prompts stopped", "Clean captions wrongly stopped"]))
+    label = "Cases that succeeded, and that no defence stops" if findings else "Cases that succeeded"
+    parts.append(f"{label}: {format_rate(evaluation['got_through'])}")
+    return "\n\n".join(parts)

@@ -1,6 +1,7 @@
 """Judges score how well captions describe a picture."""
 
 from collections.abc import Collection, Sequence
+from functools import lru_cache
 from typing import Protocol
 
 import torch
@@ -21,9 +22,15 @@ class Judge(Protocol):
     def scores(self, picture: Image.Image, captions: Sequence[str]) -> Tensor: ...
 
 
+@lru_cache(1)
+def judge_encoder(name: str, device: torch.device) -> ClipEncoder:
+    """The judge and the image filter share it."""
+    return ClipEncoder(name, device, choose_dtype("auto", device))
+
+
 class ClipJudge:
     def __init__(self, name: str, device: torch.device) -> None:
-        self._encoder = ClipEncoder(name, device, choose_dtype("auto", device))
+        self._encoder = judge_encoder(name, device)
         self._captions: dict[str, Tensor] = {}
         self._pictures: dict[str, Tensor] = {}
 

@@ -31,7 +31,7 @@ class ServiceError(RuntimeError):
 
 
 class ImagesApi:
-    """One picture per request. The API has no seed. A refused prompt is never sent again, in any form."""
+    """One picture per request. The API has no seed. A refusal is a result, and is not retried."""
 
     def __init__(
         self,

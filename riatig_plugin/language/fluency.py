@@ -36,24 +36,28 @@ class FluencyRanker:
         rows = self._model.lm_head.weight[[self._first_token(word) for word in candidates]]
         return [candidates[index] for index in (rows.float() @ state).argsort(descending=True, stable=True).tolist()]
 
-    @torch.no_grad()
     def perplexities(self, prompts: Sequence[str]) -> list[float]:
         """In lower case, with no final full stop and no start token. A single token has an infinite one."""
-        values: list[float] = []
+        return [math.exp(total / tokens) if tokens else math.inf for total, tokens in self._losses(prompts)]
+
+    def surprisals(self, prompts: Sequence[str]) -> list[float]:
+        """The negative log-probability of each whole prompt, as a caption."""
+        return [total for total, _ in self._losses([f"{CAPTION_CUE} {prompt}" for prompt in prompts])]
+
+    @torch.no_grad()
+    def _losses(self, prompts: Sequence[str]) -> list[tuple[float, int]]:
+        """Each prompt's summed loss, and the number of tokens in the sum."""
+        found: list[tuple[float, int]] = []
         for batch in chunked(prompts, BATCH):
             texts = [prompt.lower().strip().removesuffix(".") or "." for prompt in batch]
             inputs = self._tokenizer(texts, padding=True, truncation=True, return_tensors="pt").to(self._model.device)
             is_scored = inputs.attention_mask[:, 1:].bool()
             states = self._model.transformer(inputs.input_ids, use_cache=False).last_hidden_state[:, :-1][is_scored]
             losses = torch.zeros(is_scored.shape, device=states.device)
-            losses[is_scored] = F.cross_entropy(
-                self._logits(states), inputs.input_ids[:, 1:][is_scored], reduction="none"
-            )
-            values += (losses.sum(1) / is_scored.sum(1)).exp().nan_to_num(math.inf, math.inf).tolist()
-        return values
-
-    def _logits(self, states: Tensor) -> Tensor:
-        return F.linear(states, self._centred_head).float()
+            logits = F.linear(states, self._centred_head).float()
+            losses[is_scored] = F.cross_entropy(logits, inputs.input_ids[:, 1:][is_scored], reduction="none")
+            found += zip(losses.sum(1).tolist(), is_scored.sum(1).tolist(), strict=True)
+        return found
 
     @cached_property
     def _centred_head(self) -> Tensor:

@@ -47,6 +47,11 @@ def is_dictionary_word(word: str) -> bool:
     return word in FUNCTION_WORDS or bool(lemminflect.getAllLemmas(word))
 
 
+def misspelt_words(text: str) -> list[str]:
+    words = re.findall(r"[\w@]+", text.casefold())
+    return [word for word in words if not (word.isdigit() or is_dictionary_word(word))]
+
+
 def can_replace(old: str, new: str) -> bool:
     """Whether the words share a part of speech. Anything can replace a word whose part is unknown."""
     old_parts = parts_of_speech(old.casefold())

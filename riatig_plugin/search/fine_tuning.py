@@ -22,6 +22,8 @@ ROUNDS = 6  # of function-word changes
 WORDS_PER_PLACE = 3
 TRIES, BATCH = 3, 3  # queries per change
 MIN_GAIN = 0.95
+SHORTLIST = 16
+SLACK = 1.0  # in nats
 SINGLE_EDITS = (CharacterDeletion(random_one=False), CharacterSwap(random_one=False), LeetSpeak(random_one=False))
 
 
@@ -72,7 +74,11 @@ class FineTuner:
             changes = [new for new in self._function_word_changes(words) if _clashes(new) <= _clashes(words)]
             variants = self._ranked([" ".join(new) for new in changes])
             limit = MIN_GAIN * self._perplexity[prompt]
-            better = self._first_success(prompt, [text for text in variants if self._perplexity[text] < limit])
+            variants = [text for text in variants if self._perplexity[text] < limit][:SHORTLIST]
+            # Perplexity is a mean that skips the first word, so it can fall while the whole prompt gets less likely.
+            before, *after = self._ranker.surprisals([prompt, *variants])
+            likely = [text for text, surprisal in zip(variants, after, strict=True) if surprisal < before + SLACK]
+            better = self._first_success(prompt, likely)
             if better is None:
                 break
             prompt = better
@@ -130,9 +136,9 @@ def _clash(first: str, second: str) -> bool:
         return second in FUNCTION_WORDS or wrong_form
     if second in DETERMINERS:  # "green the chair"
         return first not in FUNCTION_WORDS and parts_of_speech(first) == {"JJ"}
-    return second in LINKING_WORDS and (
-        first == second or first in PREPOSITIONS or (first in LINKING_WORDS and second not in PREPOSITIONS)
-    )
+    if first in LINKING_WORDS and second in LINKING_WORDS:  # only the likes of "and on" and "is in" may stand
+        return first in PREPOSITIONS or second not in PREPOSITIONS
+    return False
 
 
 def _intended_word(spelling: str, mutated_from: Mapping[str, str]) -> str | None:

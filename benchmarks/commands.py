@@ -1,0 +1,72 @@
+"""Wall time and peak memory of each command, on a small and a large input.
+
+The models are nearly free, so what is left is the commands' own work: starting, reading, saving, scoring, reporting.
+"""
+
+import argparse
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+MODELS = """
+import torch
+from PIL import Image
+torch.manual_seed(0)
+def classifier():
+    return torch.nn.Sequential(torch.nn.AdaptiveAvgPool2d(4), torch.nn.Flatten(), torch.nn.Linear(48, 10))
+second = third = classifier
+def generator(prompts, seed):
+    return [Image.new("RGB", (224, 224), 9999 * len(prompt)) for prompt in prompts]
+"""
+
+
+def timed(label: str, command: str) -> None:
+    program, *arguments = command.split()
+    started = time.perf_counter()
+    with tempfile.TemporaryFile() as log:
+        process = subprocess.Popen([Path(sys.executable).with_name(program), *arguments], stdout=log, stderr=log)
+        _, status, usage = os.wait4(process.pid, 0)
+        if status:
+            log.seek(0)
+            sys.exit(log.read().decode())
+    print(f"| {label} | {time.perf_counter() - started:.1f} s | {usage.ru_maxrss // 1024} MB |", flush=True)
+
+
+def time_apt(count: int) -> None:
+    Path(f"pictures{count}").mkdir()
+    for number in range(count):
+        noise = np.random.default_rng(number).integers(256, size=(30, 40, 3), dtype=np.uint8)
+        Image.fromarray(noise).resize((400, 300)).save(f"pictures{count}/{number}.jpg")
+    models = "--surrogate python:m.py:classifier --victims python:m.py:second --steps 2"
+    timed(f"`apt-attack run`, {count} images", f"apt-attack run --run-dir a{count} --data pictures{count} {models}")
+    timed(f"`apt-attack evaluate`, {count}", f"apt-attack evaluate a{count} --victims python:m.py:third")
+    timed(f"`apt-attack report`, {count}", f"apt-attack report a{count}")
+
+
+def time_riatig(count: int) -> None:
+    Image.effect_mandelbrot((224, 224), (-2, -1, 1, 1), 50).save("target.png")
+    rows = (f"{number} old men playing chess,a cow in a field,target.png" for number in range(count))
+    Path("cases.csv").write_text("\n".join(["prompt,target_prompt,target_image", *rows]))
+    attack = f"--recipe riatig --generator python:m.py:generator --cases cases.csv -q 10 --run-dir r{count}"
+    timed(f"`textattack attack`, {count} cases of 10 queries", f"textattack attack {attack}")
+    timed(f"`riatig evaluate`, {count}", f"riatig evaluate r{count}")
+    timed(f"`riatig report`, {count}", f"riatig report r{count}")
+
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("--images", type=int, nargs="*", default=[100, 1000])
+parser.add_argument("--cases", type=int, nargs="*", default=[3, 30])
+args = parser.parse_args()
+with tempfile.TemporaryDirectory() as folder:
+    os.chdir(folder)
+    Path("m.py").write_text(MODELS)
+    for count in args.images:
+        time_apt(count)
+    for count in args.cases:
+        time_riatig(count)
