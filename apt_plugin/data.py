@@ -16,7 +16,7 @@ from plugin_runs.errors import require
 from plugin_runs.images import SUFFIXES, list_pictures, read_image
 from plugin_runs.tables import Row, read_table
 
-OWN_COLUMNS = ("image", "label", "target")  # the cells of the last two may be empty
+OWN_COLUMNS = ("image", "label", "target")  # either of the last two may be left wholly empty
 NIPS_COLUMNS = ("ImageId", "TrueLabel", "TargetClass")
 
 # scikit-image's photographs. The labels are model-labelled, and the targets are arbitrary.
@@ -80,6 +80,9 @@ def _listed(path: Path) -> list[Example]:
     examples = [
         _example(number, row, table.parent) for number, row in enumerate(read_table(table, OWN_COLUMNS, NIPS_COLUMNS))
     ]
+    for column in ("label", "target"):
+        empty = [example.id for example in examples if getattr(example, column) is None]
+        require(len(empty) in (0, len(examples)), f"{table} has no {column} for {empty[:1]}; fill in all, or none")
     repeated = [key for key, count in Counter((item.id, item.target) for item in examples).items() if count > 1]
     require(not repeated, f"{table} lists the same image and target twice: {repeated[:1]}")
     return examples

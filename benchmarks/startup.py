@@ -16,11 +16,12 @@ def hook_milliseconds() -> float:
     return int(microseconds) / 1000
 
 
-def help_milliseconds() -> float:
+def help_milliseconds(command: str) -> float:
     started = time.perf_counter()
-    subprocess.run([Path(sys.executable).with_name("apt-attack"), "--help"], check=True, capture_output=True)
+    subprocess.run([Path(sys.executable).with_name(command), "--help"], check=True, capture_output=True)
     return 1000 * (time.perf_counter() - started)
 
 
 print(f"hook: {median(hook_milliseconds() for _ in range(ROUNDS)):.2f} ms, median of {ROUNDS}")
-print(f"apt-attack --help: {median(help_milliseconds() for _ in range(ROUNDS)):.0f} ms, median of {ROUNDS}")
+for command in ("apt-attack", "riatig"):
+    print(f"{command} --help: {median(help_milliseconds(command) for _ in range(ROUNDS)):.0f} ms, median of {ROUNDS}")

@@ -118,6 +118,7 @@ def test_evaluate_adds_victims_with_defences(table):
         ([], "0.png,0,9", "0 to 4"),
         ([], "0.png,-1,1", "line 7"),
         ([], "0.png,cat,1", "give 'cat' as a number"),
+        ([], "0.png,,1", "no label for ['0.png']"),
         ([], "0.png,1,1", "own class"),
     ],
 )
