@@ -3,17 +3,18 @@
 Every DI attack enlarges the images in the same seven steps of ten, since chance would otherwise decide how much
 work each has. What a call costs once, whatever its number of steps, is shown apart. So each attack first warms up for
 three steps, and its next ten are timed. The contestants take turns, so that a change in the machine's load reaches
-them all. Each one's memory is measured in a process of its own.
+them all. Each has a process of its own, or the others would run faster on the heap that APT has retained.
 """
 
 import argparse
 import resource
-import subprocess
-import sys
 import time
 from collections.abc import Sequence
-from functools import partial
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack
+from functools import cache, partial
 from itertools import cycle
+from multiprocessing import get_context
 from statistics import median
 from types import SimpleNamespace
 
@@ -42,6 +43,7 @@ TARGETS = {
     "MomentumIterativeMethod": None,
     "APTAttack bf16": ("MomentumIterativeMethod", 4.0),
 }
+shared_model = cache(load_model)
 
 
 class Stopwatch:
@@ -63,8 +65,9 @@ def scheduled_di() -> Transform:
     )
 
 
-def measure(name: str, model: torch.nn.Module, batch: int, steps: int) -> tuple[float, float]:
-    """Milliseconds per image and step, and the call's other seconds."""
+def measure(name: str, batch: int, steps: int) -> tuple[float, float, int]:
+    """Milliseconds per image and step, the call's other seconds, and the process's peak megabytes."""
+    model = shared_model(SURROGATE)
     timed, steps = steps, WARM_UP + steps + 1
     images, targets = torch.rand(batch, 3, PIXELS, PIXELS), torch.arange(batch)
     transform = Stopwatch(object_diverse_input if name.endswith("odi") else scheduled_di())
@@ -92,12 +95,8 @@ def measure(name: str, model: torch.nn.Module, batch: int, steps: int) -> tuple[
     call()
     ended = time.perf_counter()
     per_step = (transform.steps[-1] - transform.steps[WARM_UP]) / timed
-    return 1000 * per_step / batch, ended - started - per_step * steps
-
-
-def peak_megabytes(name: str, batch: int) -> int:
-    command = [sys.executable, __file__, "--memory-of", name, "--batch", str(batch)]
-    return int(subprocess.run(command, check=True, capture_output=True, text=True).stdout)
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024
+    return 1000 * per_step / batch, ended - started - per_step * steps, peak
 
 
 def spread(values: Sequence[float], style: str) -> str:
@@ -109,34 +108,23 @@ def main() -> None:
     parser.add_argument("--batch", type=int, default=8)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--only", nargs="+", choices=TARGETS, default=list(TARGETS))
-    parser.add_argument("--memory", nargs="*", choices=TARGETS, default=["TIFGSM", "APT bf16", "APT fp32"])
-    parser.add_argument("--memory-of", help=argparse.SUPPRESS)
     args = parser.parse_args()
-    torch.manual_seed(0)
-    if args.memory_of:
-        measure(args.memory_of, load_model(SURROGATE), args.batch, steps=1)
-        print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024)
-        return
-
-    # First, because a child starts with its parent's high-water mark.
-    memory = {name: peak_megabytes(name, args.batch) for name in args.memory}
-    model = load_model(SURROGATE)
-    for name in args.only:
-        if TARGETS[name]:  # a first call also checks the tuned model
-            measure(name, model, min(2, args.batch), steps=1)
-    rounds = [
-        {name: measure(name, model, args.batch, len(DI_SCHEDULE)) for name in args.only} for _ in range(args.rounds)
-    ]
+    with ExitStack() as stack:
+        processes = {name: stack.enter_context(ProcessPoolExecutor(1, get_context("spawn"))) for name in args.only}
+        rounds = [
+            {name: processes[name].submit(measure, name, args.batch, len(DI_SCHEDULE)).result() for name in args.only}
+            for _ in range(args.rounds)
+        ]
 
     rows = []
     for name in args.only:
-        times, preparations = zip(*(results[name] for results in rounds), strict=True)
+        times, preparations, peaks = zip(*(results[name] for results in rounds), strict=True)
         peer, target = TARGETS[name] or (None, None)
         speed_up = ""
         if peer in args.only:
             ratios = [results[peer][0] / results[name][0] for results in rounds]
             speed_up = f"{spread(ratios, '.2f')} x {peer}; target {target:.2f}"
-        rows.append([name, spread(times, ".0f"), speed_up, f"{median(preparations):.1f}", memory.get(name)])
+        rows.append([name, spread(times, ".0f"), speed_up, f"{median(preparations):.1f}", max(peaks)])
     print(f"batch {args.batch}, {torch.get_num_threads()} threads; median (range) of {args.rounds} rounds")
     print(tabulate(rows, ["attack", "ms per image and step", "speed-up", "once per call, s", "peak MB"], "github"))
 
