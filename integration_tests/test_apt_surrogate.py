@@ -12,7 +12,7 @@ from torch import nn
 
 from apt_plugin import APT
 from apt_plugin.losses import logit_loss
-from apt_plugin.surrogate import Surrogate, borrowed, gradient, layers
+from apt_plugin.surrogate import Surrogate, borrowed, gradient, onednn
 from apt_plugin.surrogate.layers import FusedConv
 
 LABELS = torch.tensor([1, 2])
@@ -56,7 +56,7 @@ def test_bf16_stays_close():
 
 
 def test_the_path_without_onednn_which_gpus_take(monkeypatch):
-    monkeypatch.setattr(layers, "_onednn_supports", lambda dtype: False)
+    monkeypatch.setattr(onednn, "supports", lambda dtype: False)
     assert check_gradient(cnn())
 
 
@@ -87,6 +87,18 @@ def test_a_fused_convolution_equals_the_original(channels, kernel, stride, paddi
         torch.testing.assert_close(*outputs, atol=1e-4, rtol=1e-4)
         gradients = [torch.autograd.grad(y.square().sum(), (x, residual)) for y in outputs]
         torch.testing.assert_close(*gradients, atol=1e-4, rtol=1e-4)
+
+
+@given(height=st.integers(1, 7), width=st.integers(1, 4), has_residual=st.booleans())
+def test_winograd_equals_the_original(height, width, has_residual):
+    conv = nn.Conv2d(256, 258, 3, padding=1)
+    fused = FusedConv(conv, None, relu=True, dtype=torch.float32)
+    x = torch.randn(2, 256, height, width, requires_grad=True)
+    residual = torch.randn_like(conv(x)) if has_residual else None
+    outputs = ((conv(x) + (residual if has_residual else 0)).relu(), fused(x, residual))
+    assert isinstance(fused.convolve, onednn.WinogradConv)
+    torch.testing.assert_close(*outputs, atol=1e-4, rtol=1e-4)
+    torch.testing.assert_close(*(torch.autograd.grad(y.square().sum(), x) for y in outputs), atol=1e-4, rtol=1e-4)
 
 
 class Around(nn.Module):
@@ -141,8 +153,8 @@ def test_an_untraceable_layer_does_not_stop_the_rest_from_being_tuned():
 def test_convolutions_inside_an_untraceable_layer_are_tuned(monkeypatch):
     awkward = Around(lambda net, x: net(x if x.shape[2] > net.stem[0].kernel_size[0] else -x))
     model, fused = nn.Sequential(awkward).eval(), []
-    convolve = FusedConv.convolve
-    monkeypatch.setattr(FusedConv, "convolve", lambda layer, *args: fused.append(layer) or convolve(layer, *args))
+    backward = FusedConv.input_gradient
+    monkeypatch.setattr(FusedConv, "input_gradient", lambda layer, *args: fused.append(layer) or backward(layer, *args))
     assert check_gradient(model) and fused
     assert not any("forward" in vars(module) for module in model.modules())
 

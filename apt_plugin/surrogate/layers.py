@@ -1,15 +1,14 @@
 """Frozen layers that compute input gradients only."""
 
-from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-# The oneDNN operators that TorchInductor uses for CPU inference.
-ONEDNN = torch.ops.mkldnn
-NO_ACTIVATION: tuple[str, list[float], str] = ("none", [], "")
+from apt_plugin.surrogate import onednn
+
 THIN_CHANNELS = 4
 
 
@@ -40,7 +39,6 @@ class FusedConv(nn.Module):
     def __init__(self, conv: nn.Conv2d, norm: tuple[Tensor, Tensor] | None, relu: bool, dtype: torch.dtype) -> None:
         super().__init__()
         vars(self)["conv"] = conv  # the user's own layer, so not a submodule
-        self.norm = norm
         weight = conv.weight.detach()
         bias = weight.new_zeros(len(weight)) if conv.bias is None else conv.bias.detach()
         self.bias = (bias * norm[0] + norm[1] if norm else bias).to(dtype)
@@ -48,7 +46,7 @@ class FusedConv(nn.Module):
         self.dtype, self.groups = dtype, conv.groups
         self.stride, self.dilation = list(conv.stride), list(conv.dilation)
         self.padding = [int(pad) for pad in conv.padding]
-        self.use_onednn = weight.is_cpu and _onednn_supports(dtype)
+        self.use_onednn = weight.is_cpu and onednn.supports(dtype)
 
         # Three input channels leave most vector lanes idle in the backward pass. A strided
         # convolution equals an unstrided one on blocks of pixels stacked as channels.
@@ -59,12 +57,18 @@ class FusedConv(nn.Module):
         if self.is_stacked:
             self.kernel_size, self.stride, self.padding = [-(-k // step) for k in conv.kernel_size], [1, 1], [0, 0]
 
-        self.weight = None if self.use_onednn else self._folded_weight()
-        self._forward_weights, self._backward_weights = _PackedWeights(), _PackedWeights()
         self.full_padding = [
             d * (k - 1) - p for d, k, p in zip(self.dilation, self.kernel_size, self.padding, strict=True)
         ]
         self.backward_is_conv = self.stride == [1, 1] and self.groups == 1 and min(self.full_padding) >= 0
+        geometry = (self.padding, self.stride, self.dilation, self.groups)
+        fold = partial(_fold, weight, norm, step if self.is_stacked else 1)
+        self.convolve = onednn.fastest_conv(fold, weight.shape, dtype, geometry)
+        self._transposed = onednn.TransposedConv(fold, dtype, geometry)
+        self._flipped = onednn.fastest_conv(
+            lambda: fold().transpose(0, 1).flip(2, 3), weight.shape, dtype, (self.full_padding, *geometry[1:])
+        )
+        self.weight = None if self.use_onednn else fold().to(dtype, memory_format=torch.channels_last)
 
     def forward(self, x: Tensor, residual: Any = None) -> Tensor:
         x = x.to(self.dtype)
@@ -91,15 +95,6 @@ class FusedConv(nn.Module):
             isinstance(residual, Tensor) and residual.dtype == x.dtype and list(residual.shape) == self.output_shape(x)
         )
 
-    def _folded_weight(self) -> Tensor:
-        weight = self.conv.weight.detach()
-        if self.norm:
-            weight = weight * self.norm[0][:, None, None, None]
-        if self.is_stacked:
-            step = self.conv.stride[0]
-            weight = F.pixel_unshuffle(F.pad(weight, (0, -weight.shape[3] % step, 0, -weight.shape[2] % step)), step)
-        return weight.to(self.dtype, memory_format=torch.channels_last)
-
     def _stack_pixels(self, x: Tensor) -> Tensor:
         conv = self.conv
         step, margins = conv.stride[0], []
@@ -109,54 +104,20 @@ class FusedConv(nn.Module):
             margins += [pad, blocks * step - side - pad]
         return F.pixel_unshuffle(F.pad(x, margins), step)
 
-    def convolve(self, x: Tensor, residual: Tensor | None, relu: bool) -> Tensor:
-        geometry = (self.padding, self.stride, self.dilation, self.groups)
-        weight = self._forward_weights.get(
-            x.shape, lambda: ONEDNN._reorder_convolution_weight(self._folded_weight(), *geometry, list(x.shape))
-        )
-        layer = (weight, self.bias, *geometry)
-        if residual is None:
-            return ONEDNN._convolution_pointwise(x, *layer, "relu" if relu else "none", [], "")
-        residual = residual.contiguous(memory_format=torch.channels_last)
-        return ONEDNN._convolution_pointwise.binary(
-            x, residual, *layer, "add", None, "relu" if relu else None, [], None
-        )
-
     def input_gradient(self, gradient: Tensor, input_shape: torch.Size) -> Tensor:
-        geometry: tuple[Any, ...]
         if self.backward_is_conv:
-            operator, reorder = ONEDNN._convolution_pointwise, ONEDNN._reorder_convolution_weight
-            geometry = (self.full_padding, self.stride, self.dilation, self.groups)
-        else:
-            operator, reorder = ONEDNN._convolution_transpose_pointwise, ONEDNN._reorder_convolution_transpose_weight
-            sides = zip(input_shape[2:], self.padding, self.full_padding, self.stride, strict=True)
-            unread = [(side + pad - full - 1) % step for side, pad, full, step in sides]
-            geometry = (self.padding, unread, self.stride, self.dilation, self.groups)
-        weight = self._backward_weights.get(
-            input_shape, lambda: reorder(self._backward_weight(), *geometry, list(gradient.shape))
-        )
-        return operator(gradient, weight, None, *geometry, *NO_ACTIVATION)
-
-    def _backward_weight(self) -> Tensor:
-        weight = self._folded_weight()
-        if self.backward_is_conv:
-            return weight.transpose(0, 1).flip(2, 3).contiguous(memory_format=torch.channels_last)
-        return weight
+            return self._flipped(gradient)
+        sides = zip(input_shape[2:], self.padding, self.full_padding, self.stride, strict=True)
+        return self._transposed(gradient, [(side + pad - full - 1) % step for side, pad, full, step in sides])
 
 
-class _PackedWeights:
-    """A weight in oneDNN's layout for each input shape. Another shape's layout makes a pass several times slower."""
-
-    def __init__(self) -> None:
-        self._by_shape: dict[torch.Size, Tensor] = {}
-        self._by_layout: dict[bytes, Tensor] = {}  # there are few layouts, however many shapes
-
-    def get(self, shape: torch.Size, pack: Callable[[], Tensor]) -> Tensor:
-        if shape not in self._by_shape:
-            weight = pack()
-            layout = ONEDNN._get_mkldnn_serialized_md(weight).numpy().tobytes()
-            self._by_shape[shape] = self._by_layout.setdefault(layout, weight)
-        return self._by_shape[shape]
+def _fold(weight: Tensor, norm: tuple[Tensor, Tensor] | None, block: int) -> Tensor:
+    """The weight with its BatchNorm's scale, for an input whose `block` x `block` pixels are stacked."""
+    if norm:
+        weight = weight * norm[0][:, None, None, None]
+    if block > 1:
+        weight = F.pixel_unshuffle(F.pad(weight, (0, -weight.shape[3] % block, 0, -weight.shape[2] % block)), block)
+    return weight
 
 
 def _is_wrapped(stage: nn.Module) -> bool:
@@ -167,7 +128,7 @@ def _is_wrapped(stage: nn.Module) -> bool:
 class _OneDnnConv(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, residual: Tensor | None, layer: FusedConv, relu: bool) -> Tensor:
-        y = layer.convolve(x, residual, relu)
+        y = layer.convolve(x, layer.bias, residual, relu)
         ctx.layer, ctx.input_shape = layer, x.shape
         ctx.save_for_backward(y if relu else None)
         return y
@@ -182,9 +143,3 @@ class _OneDnnConv(torch.autograd.Function):
             gradient = torch.ops.aten.threshold_backward.grad_input(gradient, output, 0, grad_input=output)
         for_residual = gradient if ctx.needs_input_grad[1] else None
         return ctx.layer.input_gradient(gradient, ctx.input_shape), for_residual, None, None
-
-
-def _onednn_supports(dtype: torch.dtype) -> bool:
-    if not (torch.backends.mkldnn.is_available() and torch.backends.mkldnn.enabled):
-        return False
-    return dtype == torch.float32 or bool(ONEDNN._is_mkldnn_bf16_supported())
