@@ -50,7 +50,8 @@ def test_riatig_own_generator(recipe):
 def test_table1_and_figure3_share_their_runs(recipe, small, tmp_path):
     table = recipe("apt_table1.py", *small, "--surrogates", FIRST, "--victims", FIRST, SECOND)
     assert table.count("/2)") == 6
-    recipe("apt_figure3.py", *small, "--surrogate", FIRST, "--victims", SECOND, "--shares", "0", "0.3")
+    models = ("--surrogate", FIRST, "--victims", SECOND)
+    assert recipe("apt_figure3.py", *small, "--size=1", *models, "--shares", "0", "0.3").count("/1)") == 6
     assert (tmp_path / "out/figure3.png").stat().st_size > 10_000
     assert len(list(tmp_path.glob("out/*/results.jsonl"))) == 7  # only ODI at p=0.3 is new
 

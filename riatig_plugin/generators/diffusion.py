@@ -39,10 +39,10 @@ class DiffusersGenerator:
         require(steps is None or steps >= 1, f"the number of diffusion steps must be 1 or more, not {steps}")
         require(size is None or (size > 0 and size % 8 == 0), f"the image size must be a multiple of 8, not {size}")
         where = choose_device(device)
-        dtype = dtype or ("fp16" if where.type == "cuda" else "fp32")
-        require_choice("dtype", dtype, DTYPES)
+        precision = dtype or ("fp16" if where.type == "cuda" else "fp32")
+        require_choice("dtype", precision, DTYPES)
         with loading(f"diffusers pipeline {name!r}"):
-            self.pipeline = AutoPipelineForText2Image.from_pretrained(name, torch_dtype=DTYPES[dtype]).to(where)
+            self.pipeline = AutoPipelineForText2Image.from_pretrained(name, torch_dtype=DTYPES[precision]).to(where)
         self.pipeline.set_progress_bar_config(disable=True)
         for part in self.pipeline.components.values():
             if isinstance(part, torch.nn.Module):
@@ -52,7 +52,7 @@ class DiffusersGenerator:
         self.settings = ({"num_inference_steps": few_steps, "guidance_scale": 0.0} if few_steps else {}) | {
             key: value for key, value in chosen.items() if value is not None
         }
-        self.identity = {"kind": "diffusers", "name": name, **self.settings}
+        self.identity = {"kind": "diffusers", "name": name, **self.settings} | ({"dtype": dtype} if dtype else {})
         self._batch = FIRST_BATCH
 
     def __call__(self, prompts: list[str], seed: int) -> list[Image.Image | None]:
