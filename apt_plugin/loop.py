@@ -87,7 +87,7 @@ def perturb(
             else:
                 momentum = momentum.add(gradient, alpha=step + 1)  # later gradients come from nearer the result
                 reach = method.reach[0] + (method.reach[1] - method.reach[0]) * (step + 1) / budget.steps
-                adversarial = clean + momentum / _mean_size(momentum) * (reach * eps)
+                adversarial = clean + momentum / _mean_size(momentum) * reach * eps
             adversarial.clamp_(lower, upper)
             if on_step:
                 on_step(gradient, momentum)
