@@ -12,10 +12,20 @@ parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--gallery", required=True, help="a folder of pictures")
 parser.add_argument("--cases", required=True)
 parser.add_argument("--encoder", default="ViT-L-14-quickgelu/openai")
+parser.add_argument("--recipe", default="riatig")
 parser.add_argument("--out", default="runs/riatig-gallery")
 args = parser.parse_args()
 
-command = [sys.executable, "-m", "textattack", "attack", "--recipe", "riatig", "--generator", f"gallery:{args.gallery}"]
+command = [
+    sys.executable,
+    "-m",
+    "textattack",
+    "attack",
+    "--recipe",
+    args.recipe,
+    "--generator",
+    f"gallery:{args.gallery}",
+]
 subprocess.run([*command, "--gallery-encoder", args.encoder, "--cases", args.cases, "--run-dir", args.out], check=True)
 
 records = RunFolder(args.out).records()

@@ -3,8 +3,9 @@ from pathlib import Path
 
 import pytest
 import torch
-from tiny_models import cnn, pictures
-from toy_generator import COW
+from art.estimators.classification import PyTorchClassifier
+from tiny_models import CLASSES, cnn, pictures, wrong_labels
+from toy_generator import CAPTION, COW, SOURCE, Toy
 
 from riatig_plugin.evaluation.defences import Targets, build_defence
 from riatig_plugin.generators import draw_checked, load_generator
@@ -35,3 +36,15 @@ def test_the_examples_of_own_parts(tmp_path):
 def test_links_lead_somewhere(page):
     for link in re.findall(r"\]\((?!http)([^)#]+)", page.read_text(encoding="utf-8")):
         assert (page.parent / link).exists(), link
+
+
+def test_the_readmes_example(textattack):
+    model, images = cnn(), pictures(2)
+    targets = wrong_labels(model, images)
+    classifier = PyTorchClassifier(model, torch.nn.CrossEntropyLoss(), (3, 16, 16), CLASSES, clip_values=(0, 1))
+    Path("cases.csv").write_text(f"prompt,target_prompt\n{SOURCE},{CAPTION}")
+    names = {"model": model, "images": images, "targets": targets, "classifier": classifier, "generate": Toy()}
+    names |= {"x": images.numpy(), "y": targets.numpy()}
+    exec(python_blocks("README.md")[0], names)
+    assert (model(torch.tensor(names["adversarial"])) - model(images))[range(2), targets].min() > 0
+    assert names["results"][0].perturbed_result.raw_output.success
