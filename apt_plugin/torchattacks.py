@@ -34,7 +34,7 @@ class APT(Attack):
         eps, alpha: the largest perturbation and the step size, on the [0, 1] scale.
         steps: the number of steps.
         method: `di-ti`, `rdi-ti` or `odi-ti`, with or without `apt-` in front; `cfm-rdi-ti`; `s4st`; or
-            `strong`, which transfers best and does not use `alpha`.
+            `strong`, which is built for transfer and does not use `alpha`.
         patch_size, patch_prob: the patches' side in pixels, and the share restored at each step.
         precision: `auto` (bf16 where the hardware has it), `fp32` or `bf16`.
         seed: makes each call repeatable, without changing the global random state.
