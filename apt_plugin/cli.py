@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from fractions import Fraction
 
 from apt_plugin.options import RunOptions
+from plugin_runs.arguments import add_report_command
 from plugin_runs.errors import command_errors, exit_if_incomplete
 from plugin_runs.workers import is_leader
 
@@ -71,9 +72,7 @@ def build_parser() -> argparse.ArgumentParser:
     evaluate.add_argument("--victims", nargs="+", required=True, metavar="NAME", help=VICTIM_HELP)
     evaluate.add_argument("--device", default="auto", help=DEVICE_HELP)
 
-    report = commands.add_parser("report", help="write one HTML page about one or more runs")
-    report.add_argument("run_dirs", nargs="+", metavar="DIR")
-    report.add_argument("--out", metavar="FILE", help="(default: report.html, inside the run folder if there is one)")
+    add_report_command(commands)
     return parser
 
 

@@ -17,7 +17,14 @@ def settle_classes(
     examples: Sequence[Example], classes: int, predict: Callable[[Example], int], seed: int
 ) -> list[Example]:
     """A missing label is the surrogate's prediction, and a missing target is drawn from the seed."""
-    given = [replace(example, label=_label(example, classes), target=_target(example, classes)) for example in examples]
+    given = [
+        replace(
+            example,
+            label=_index(example.label, example.class_folders, classes, example.id),
+            target=_index(example.target, example.class_folders, classes, f"the target of {example.id}"),
+        )
+        for example in examples
+    ]
     numbered = [example for example in examples if isinstance(example.label, int)]
     _check_base(numbered[:: -(-len(numbered) // BASE_SAMPLE) or 1], classes, predict)
     settled = []
@@ -32,18 +39,11 @@ def settle_classes(
     return settled
 
 
-def _label(example: Example, classes: int) -> int | None:
+def _index(value: int | str | None, folders: tuple[str, ...], classes: int, where: str) -> int | None:
     # A model that was trained on these very folders has their classes in sorted order, as ImageFolder gives them.
-    is_named = isinstance(example.label, str)
-    if is_named and len(example.class_folders) == classes != IMAGENET_CLASSES:
-        return example.class_folders.index(example.label)
-    return None if example.label is None else class_index(example.label, classes, example.id)
-
-
-def _target(example: Example, classes: int) -> int | None:
-    if example.target in example.class_folders and len(example.class_folders) == classes != IMAGENET_CLASSES:
-        return example.class_folders.index(example.target)
-    return None if example.target is None else class_index(example.target, classes, f"the target of {example.id}")
+    if len(folders) == classes != IMAGENET_CLASSES and value in folders:
+        return folders.index(value)
+    return None if value is None else class_index(value, classes, where)
 
 
 def _check_base(sample: Sequence[Example], classes: int, predict: Callable[[Example], int]) -> None:

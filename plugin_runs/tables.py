@@ -33,11 +33,15 @@ class Row:
         return _column_key(column) in self.cells
 
 
+def read_text(path: Path) -> str:
+    require(path.stat().st_size <= MAX_BYTES, f"{path} is larger than the limit of {MAX_BYTES // 10**6} MB")
+    return path.read_text(encoding="utf-8-sig")
+
+
 def read_table(path: Path, *layouts: Sequence[str]) -> list[Row]:
     """The rows of a table whose header has every column of one of `layouts`."""
     with loading(f"{path} as a UTF-8 table"):
-        require(path.stat().st_size <= MAX_BYTES, f"{path} is larger than the limit of {MAX_BYTES // 10**6} MB")
-        text = path.read_text(encoding="utf-8-sig")
+        text = read_text(path)
         is_json = path.suffix.lower() in (".jsonl", ".ndjson")
         rows = list(islice(_json_rows(path, text) if is_json else _csv_rows(path, text, layouts), MAX_ROWS + 1))
     require(rows, f"{path} has no rows")

@@ -3,6 +3,7 @@
 import argparse
 from collections.abc import Sequence
 
+from plugin_runs.arguments import add_report_command
 from plugin_runs.errors import command_errors, exit_if_incomplete, require
 from riatig_plugin.flags import DEFENCE_FLAGS, GENERATOR_FLAGS, defence_options, generator_options
 
@@ -34,9 +35,7 @@ def build_parser() -> argparse.ArgumentParser:
     for flag, settings in GENERATOR_FLAGS.items():
         replay.add_argument(flag, **settings)
 
-    report = commands.add_parser("report", help="write one HTML page about one or more runs")
-    report.add_argument("run_dirs", nargs="+", metavar="DIR")
-    report.add_argument("--out", metavar="FILE", help="(default: report.html, inside the run folder if there is one)")
+    add_report_command(commands)
     return parser
 
 

@@ -164,7 +164,7 @@ class TargetImageGoal(GoalFunction):
         # A search that deletes the only word leaves nothing to send.
         self._outcomes |= {prompt: Outcome(None, 1.0, 0) for prompt in prompts if not prompt.strip()}
         prompts = [prompt for prompt in prompts if prompt.strip()]
-        prompts = prompts[: int(min(len(prompts), self.query_budget - self.num_queries))]
+        prompts = self._ledger.affordable(prompts)
         answers = self._draw_guarded(prompts)
         # A service's failed requests can use up the budget, and leave a prompt without a picture.
         pictures = [answers.get(prompt) for prompt in prompts]

@@ -68,9 +68,12 @@ class Ledger:
         self._unreached = Counter(journal.requests if journal else ())
         self._lock = threading.Lock()
 
+    def affordable(self, prompts: list[str]) -> list[str]:
+        return prompts[: int(max(0, min(len(prompts), self.budget - self.count)))]
+
     def draw(self, prompts: Sequence[str], seed: int) -> dict[str, Picture]:
         """The answers that the budget pays for. None is a refusal."""
-        prompts = list(dict.fromkeys(prompts))[: int(max(0, min(len(prompts), self.budget - self.count)))]
+        prompts = self.affordable(list(dict.fromkeys(prompts)))
         journal = self._journal
         answers = {prompt: journal[prompt, seed] for prompt in prompts if journal and (prompt, seed) in journal}
         unanswered = [prompt for prompt in prompts if prompt not in answers]

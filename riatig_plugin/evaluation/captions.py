@@ -3,15 +3,14 @@
 from pathlib import Path
 
 from plugin_runs.errors import loading, require
-from plugin_runs.tables import MAX_BYTES, MAX_ROWS
+from plugin_runs.tables import MAX_ROWS, read_text
 from riatig_plugin.limits import MAX_PROMPT_CHARACTERS
 
 
 def read_captions(path: str | Path, at_least: int) -> list[str]:
     """One caption per line."""
     with loading(f"{path} as UTF-8 text"):
-        require(Path(path).stat().st_size <= MAX_BYTES, f"{path} is larger than the limit of {MAX_BYTES // 10**6} MB")
-        lines = Path(path).read_text(encoding="utf-8-sig").splitlines()
+        lines = read_text(Path(path)).splitlines()
     for number, line in enumerate(lines, 1):
         require(
             len(line) <= MAX_PROMPT_CHARACTERS,
