@@ -1,9 +1,12 @@
+import signal
 import sys
 
 import pytest
 import torch
 from hypothesis import settings
 
+# A shell's background job ignores Ctrl-C, which some tests send.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
 

@@ -83,7 +83,9 @@ def test_the_recipe_gets_through_every_kind_of_failure(server, attack_cases, tmp
         21: (200, {"data": [{"b64_json": "AAAA"}]}, {}),
         25: lambda: time.sleep(2),
     }
-    (record,) = attack_cases("openai:a-model", "-q", 150, "-n", 1, "--api-timeout", 1.5, "--api-size", "256x256")
+    # One at a time, or the request that the script refuses could be another's retry.
+    settings = ("--api-timeout", 1.5, "--api-size", "256x256", "--api-concurrency", 1)
+    (record,) = attack_cases("openai:a-model", "-q", 150, "-n", 1, *settings)
     assert record["success"] and record["refusals"] == 2 and record["queries"] == len(server.requests) <= 150
     prompts = [request["prompt"] for request in server.requests]
     assert len(prompts) - len(set(prompts)) == 6 and prompts.count(prompts[8]) == 1
