@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from apt_plugin.allocator import retained_heap
+from apt_plugin.averaging import normalize
 from apt_plugin.features import ChangedPasses
 from apt_plugin.methods import Method
 from apt_plugin.patches import restore_patches
@@ -80,20 +81,20 @@ def perturb(
             (gradient,) = torch.autograd.grad(view, point, surrogate.gradient(view, labels, method.loss, around_pass))
             if method.kernel is not None:
                 gradient = smooth(gradient, method.kernel)
-            gradient = gradient / (-_mean_size(gradient) if targeted else _mean_size(gradient))
-            if method.reach is None:
-                momentum = gradient.add(momentum, alpha=method.decay)
-                adversarial = adversarial + step_size * momentum.sign()
+            gradient = normalize(-gradient if targeted else gradient)
+            if method.averaging:
+                momentum = method.averaging.add(momentum, gradient, step)
+                adversarial = clean + method.averaging.perturbation(momentum, (step + 1) / budget.steps) * eps
+                if clip:
+                    adversarial.clamp_(0, 1)
             else:
-                momentum = momentum.add(gradient, alpha=step + 1)  # later gradients come from nearer the result
-                reach = method.reach[0] + (method.reach[1] - method.reach[0]) * (step + 1) / budget.steps
-                adversarial = clean + momentum / _mean_size(momentum) * reach * eps
-            adversarial.clamp_(lower, upper)
+                momentum = gradient.add(momentum, alpha=method.decay)
+                adversarial = (adversarial + step_size * momentum.sign()).clamp_(lower, upper)
             if on_step:
                 on_step(gradient, momentum)
     if not momentum.isfinite().all():
         raise ExampleError("the model's gradient is NaN or infinite")
-    return adversarial
+    return adversarial.clamp_(lower, upper)
 
 
 def _view(point: Tensor, clean: Tensor, method: Method, transform: Transform | None) -> Tensor:
@@ -105,11 +106,6 @@ def _view(point: Tensor, clean: Tensor, method: Method, transform: Transform | N
             "the transform must be differentiable, and return one NCHW image for each that it is given",
         )
     return view
-
-
-def _mean_size(images: Tensor) -> Tensor:
-    """torchattacks' scale: the L1 norm over the pixel count. The floor keeps a zero gradient at zero."""
-    return images.abs().mean((1, 2, 3), keepdim=True).clamp_(min=torch.finfo(images.dtype).tiny)
 
 
 def check_labels(labels: Tensor, images: int, classes: int) -> None:

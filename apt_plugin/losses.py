@@ -8,6 +8,7 @@ from torch import Tensor
 
 Loss = Callable[[Tensor, Tensor], Tensor]
 SMALLEST_GAP = 1e-3  # bf16 logits can tie
+RIVAL_WEIGHT, RIVAL_TEMPERATURE = 0.7, 1.5
 
 
 def logit_loss(logits: Tensor, labels: Tensor) -> Tensor:
@@ -22,6 +23,12 @@ def cross_entropy_loss(logits: Tensor, labels: Tensor) -> Tensor:
 def margin_loss(logits: Tensor, labels: Tensor) -> Tensor:
     """How far the best other class is ahead."""
     return logits.scatter(1, labels[:, None], -torch.inf).amax(1) + logit_loss(logits, labels)
+
+
+def soft_margin_loss(logits: Tensor, labels: Tensor) -> Tensor:
+    """The logit loss, which also lowers the leading rivals. In a hard image the true class otherwise stays ahead."""
+    rivals = (logits.scatter(1, labels[:, None], -torch.inf) / RIVAL_TEMPERATURE).logsumexp(1) * RIVAL_TEMPERATURE
+    return RIVAL_WEIGHT * rivals + logit_loss(logits, labels)
 
 
 def calibrated_loss(logits: Tensor, labels: Tensor) -> Tensor:

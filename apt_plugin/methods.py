@@ -5,8 +5,9 @@ from numbers import Integral
 
 from torch import Tensor
 
+from apt_plugin.averaging import DualAveraging
 from apt_plugin.features import FeatureChanges
-from apt_plugin.losses import LOSSES, Loss, calibrated_loss, logit_loss
+from apt_plugin.losses import LOSSES, Loss, calibrated_loss, logit_loss, soft_margin_loss
 from apt_plugin.transforms import ScheduledTransform, Transform
 from apt_plugin.transforms.di_ti import diverse_input, gaussian_kernel
 from apt_plugin.transforms.odi import object_diverse_input
@@ -29,9 +30,8 @@ class Method:
     nesterov: bool = False
     random_start: bool = False
     features: FeatureChanges | None = None
-    # Dual averaging, in place of sign steps: the perturbation is the weighted sum of all gradients, scaled and
-    # clipped. Its mean size before clipping, in units of eps, grows from the first of these to the second.
-    reach: tuple[float, float] | None = None
+    averaging: DualAveraging | None = None  # None takes sign steps
+    revision: int = 0  # rises when a named method's results change, so that no run folder mixes two versions
 
     def __post_init__(self) -> None:
         require(0 <= self.patch_prob < 1, f"patch_prob must be at least 0 and below 1, not {self.patch_prob}")
@@ -61,7 +61,9 @@ METHODS = {
         RandomViews(),
         gaussian_kernel(),
         features=FeatureChanges(mix_prob=0.07, mix_stride=12, mix_ramp=300, relu_width=1.3, branch_gain=0.8),
-        reach=(1.0, 3.75),
+        loss=soft_margin_loss,
+        averaging=DualAveraging(),
+        revision=1,
     ),
 }
 

@@ -34,7 +34,7 @@ def run(run_dir: str | Path, options: RunOptions) -> Summary:
     device = choose_device(options.device)
     examples = load_examples(options.data, options.offset, options.limit, options.target)
     settings = _settings(options, examples, device)
-    folder = RunFolder(run_dir)
+    folder = RunFolder(run_dir, later_settings={"method_revision": 0})
     folder.check(PLUGIN, settings)
 
     models = {name: load_model(name, device) for name in settings["surrogates"]}
@@ -80,7 +80,7 @@ def _settings(options: RunOptions, examples: Sequence[Example], device: torch.de
     """Everything that decides the results. Reading each picture here finds a bad one before the attack."""
     method = build_method(options.method, patch_prob=options.patch_prob)
     require(
-        method.reach is None or options.step_size == RunOptions.step_size,
+        method.averaging is None or options.step_size == RunOptions.step_size,
         f"the method {options.method!r} takes no step size; to set one, choose another --method, such as apt-di-ti",
     )
     settings = asdict(options) | {
@@ -88,6 +88,7 @@ def _settings(options: RunOptions, examples: Sequence[Example], device: torch.de
         "victims": list(dict.fromkeys(map(victim_identity, options.victims))),
         "patch_prob": method.patch_prob,
         "patch_size": method.patch_size,
+        "method_revision": method.revision,
         "precision": "bf16" if choose_dtype(options.precision, device) == torch.bfloat16 else "fp32",
         "device": device.type,
         "limit": len(examples),

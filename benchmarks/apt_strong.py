@@ -1,11 +1,13 @@
 """`strong` beside its peers, all on the same engine. Each setting is a run folder, so the command resumes.
 
-A setting is METHOD[:STEPS[:SURROGATE[:EPS]]]. Times are medians over batches; run nothing else meanwhile.
+A setting is METHOD[:STEPS[:SURROGATE[:EPS[:IMAGES]]]], and an empty part keeps its default. A shared host's speed
+drifts over a long run, so `--time` times the methods in turns. Run nothing else meanwhile.
 """
 
 import argparse
 import time
 from dataclasses import replace
+from itertools import zip_longest
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -15,8 +17,8 @@ import torch
 import torchattacks
 from tabulate import tabulate
 
-from apt_plugin import load_model
-from apt_plugin.losses import cross_entropy_loss
+from apt_plugin import APT, load_model
+from apt_plugin.losses import cross_entropy_loss, logit_loss
 from apt_plugin.methods import METHODS
 from apt_plugin.options import FIVE_CNNS, SURROGATE, RunOptions
 from apt_plugin.run import run
@@ -29,13 +31,19 @@ from plugin_runs.rates import format_rate
 VIT = "google/vit-base-patch16-224"
 HELD_OUT = ("vgg16.tv_in1k", "inception_resnet_v2.tf_in1k")  # never scored on the tune rows
 TUNE_ROWS = 64
+ROUNDS, WARM_UP, TIMED_STEPS, BATCH = 3, 4, 10, 8
 STRONG = METHODS["strong"]
 ABLATIONS = {
-    "sign-steps": replace(STRONG, reach=None),
+    "sign-steps": replace(STRONG, averaging=None),
+    "fixed-radius": replace(STRONG, averaging=replace(STRONG.averaging, first_radius=1)),
+    "no-root": replace(STRONG, averaging=replace(STRONG.averaging, root=False)),
+    "logit-loss": replace(STRONG, loss=logit_loss),
     "exact-relu": replace(STRONG, features=replace(STRONG.features, relu_width=0)),
     "whole-branches": replace(STRONG, features=replace(STRONG.features, branch_gain=1)),
     "no-mixing": replace(STRONG, features=replace(STRONG.features, mix_prob=0)),
     "one-size": replace(STRONG, transform=RandomViews(sizes=(1,))),
+    "black-border": replace(STRONG, transform=RandomViews(padding="zeros")),
+    "no-flip": replace(STRONG, transform=RandomViews(flip_prob=0)),
     "no-ramp": replace(STRONG, transform=RandomViews(first_strength=1)),
     "no-ti": replace(STRONG, kernel=None),
     "with-patches": replace(STRONG, patch_prob=0.1),
@@ -44,34 +52,46 @@ ABLATIONS = {
 METHODS.update(ABLATIONS, TIFGSM=replace(METHODS["di-ti"], loss=cross_entropy_loss))
 
 
-def tifgsm_seconds(steps: int, timed_steps: int = 10) -> float:
-    settings = {"decay": 1.0, "len_kernel": TI_LENGTH, "resize_rate": DI_RATE, "diversity_prob": DI_PROBABILITY}
-    attack = torchattacks.TIFGSM(load_model(SURROGATE), 16 / 255, 2 / 255, timed_steps, **settings)
-    torch.manual_seed(0)
+def time_once(method: str, surrogate: str) -> tuple[float, float]:
+    """Seconds per image: for one step, and for what a call costs besides its steps."""
+    model, images, targets = load_model(surrogate), torch.rand(BATCH, 3, 299, 299), torch.arange(BATCH)
+    marks: list[float] = []
+    if method == "TIFGSM":
+        settings = {"decay": 1.0, "len_kernel": TI_LENGTH, "resize_rate": DI_RATE, "diversity_prob": DI_PROBABILITY}
+        attack = torchattacks.TIFGSM(model, steps=WARM_UP + TIMED_STEPS, **settings)
+        model.register_forward_hook(lambda *_: marks.append(time.perf_counter()))
+    else:
+        attack = APT(model, steps=WARM_UP + TIMED_STEPS, method=method)
+        attack.on_step = lambda *_: marks.append(time.perf_counter())
     started = time.perf_counter()
-    attack(torch.rand(8, 3, 299, 299), torch.arange(8))
-    return (time.perf_counter() - started) / 8 / timed_steps * steps
+    attack(images, targets)
+    step = (marks[-1] - marks[-1 - TIMED_STEPS]) / TIMED_STEPS
+    return step / BATCH, max(0, time.perf_counter() - started - step * len(marks)) / BATCH
 
 
-def measure(args: argparse.Namespace, setting: str) -> dict[str, Any]:
-    parts = setting.split(":")
-    method, steps, surrogate, eps = (*parts, *("", "300", SURROGATE, "16")[len(parts) :])
+def seconds_per_image(runs: list[RunOptions]) -> list[float]:
+    attacks = dict.fromkeys((options.method, options.surrogates[0]) for options in runs)
+    rounds = [{attack: time_once(*attack) for attack in attacks} for _ in range(ROUNDS)]
+    timings = ([times[options.method, options.surrogates[0]] for times in rounds] for options in runs)
+    return [median(o.steps * step + rest for step, rest in found) for o, found in zip(runs, timings, strict=True)]
+
+
+def parse(args: argparse.Namespace, setting: str) -> RunOptions:
+    parts = zip_longest(setting.split(":"), ("strong", 300, SURROGATE, 16, args.limit))
+    method, steps, surrogate, eps, limit = (given or default for given, default in parts)
     cnns = [name for name in (SURROGATE, *FIVE_CNNS) if name != surrogate]
     cnns = [name for name in cnns if args.offset >= TUNE_ROWS or name not in HELD_OUT]
-    folder = args.out / f"{method}_{steps}_{surrogate}_{eps}_{args.offset}_{args.limit}"
-    rows = {"data": args.data, "offset": args.offset, "limit": args.limit}
-    run(
-        folder,
-        RunOptions(surrogates=[surrogate], victims=[*cnns, VIT], method=method, steps=int(steps), eps=int(eps), **rows),
-    )
+    rows = {"offset": args.offset, "limit": int(limit)}
+    return RunOptions(args.data, [surrogate], [*cnns, VIT], method, steps=int(steps), eps=int(eps), **rows)
+
+
+def measure(out: Path, options: RunOptions) -> dict[str, Any]:
+    parts = (options.method, options.steps, *options.surrogates, options.eps, options.offset, options.limit)
+    folder = out / "_".join(map(str, parts))
+    run(folder, options)
     records = RunFolder(folder).records()
-    return {
-        "setting": setting,
-        "CNNs": success_rate(records, cnns),
-        "held out": success_rate(records, HELD_OUT),
-        "ViT": success_rate(records, [VIT]),
-        "s per image": tifgsm_seconds(int(steps)) if method == "TIFGSM" else median(r["seconds"] for r in records),
-    }
+    victims = {"CNNs": options.victims[:-1], "held out": HELD_OUT, "ViT": [VIT], "surrogate": options.surrogates}
+    return {group: success_rate(records, names) for group, names in victims.items()}
 
 
 def plot(results: list[dict[str, Any]], path: Path) -> None:
@@ -80,7 +100,9 @@ def plot(results: list[dict[str, Any]], path: Path) -> None:
         for result in results:
             share, (low, high) = 100 * result[victims]["rate"], (100 * end for end in result[victims]["interval"])
             bars = [[share - low], [high - share]]
-            panel.errorbar(result["s per image"], share, bars, fmt="o", capsize=3, label=result["setting"])
+            panel.errorbar(
+                result["s per image"], share, bars, fmt="o", capsize=3, label=":".join(result["setting"].split(":")[:2])
+            )
         panel.set(title=victims, xscale="log", xlabel="seconds per image", ylim=(0, 100))
         panel.set_xticks([2, 5, 10, 20, 50], labels=["2", "5", "10", "20", "50"])
     panels[0].set_ylabel("targeted success (%), with 95% interval")
@@ -95,9 +117,16 @@ def main() -> None:
     parser.add_argument("--offset", type=int, default=TUNE_ROWS)
     parser.add_argument("--limit", type=int, default=64)
     parser.add_argument("--out", type=Path, default=Path("runs/apt-strong"))
-    parser.add_argument("--plot", type=Path)
+    parser.add_argument("--time", action="store_true")
+    parser.add_argument("--plot", type=Path, help="implies --time")
     args = parser.parse_args()
-    results = [measure(args, setting) for setting in args.settings]
+    runs = [parse(args, setting) for setting in args.settings]
+    results = [
+        {"setting": name, **measure(args.out, options)} for name, options in zip(args.settings, runs, strict=True)
+    ]
+    if args.time or args.plot:
+        for result, seconds in zip(results, seconds_per_image(runs), strict=True):
+            result["s per image"] = seconds
     cells = [{key: format_rate(v) if isinstance(v, dict) else v for key, v in row.items()} for row in results]
     print(tabulate(cells, "keys", "github", floatfmt=".1f"))
     if args.plot:

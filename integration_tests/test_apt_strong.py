@@ -13,8 +13,9 @@ from torch import nn
 
 from apt_plugin import APT
 from apt_plugin.art import APTAttack
+from apt_plugin.averaging import DualAveraging
 from apt_plugin.features import ChangedPasses, FeatureChanges
-from apt_plugin.losses import calibrated_loss, logit_loss
+from apt_plugin.losses import calibrated_loss, logit_loss, soft_margin_loss
 from apt_plugin.methods import Method
 from apt_plugin.surrogate import Surrogate, borrowed
 from apt_plugin.transforms import s4st
@@ -95,16 +96,38 @@ def test_an_interrupted_pass_leaves_an_unfused_model_as_it_was():
 
 def test_dual_averaging_reaches_the_optimum_of_a_linear_model():
     model, images = linear(), pictures(2)
-    attack = APT(model, steps=3, method=Method(reach=(1, 1e6)), precision="fp32")
+    attack = APT(model, steps=3, method=Method(averaging=DualAveraging(reach=(1, 1e6))), precision="fp32")
     best = (images - 16 / 255 * model[1].weight[LABELS].sign().view_as(images)).clamp(0, 1)
     torch.testing.assert_close(attack(images, LABELS), best)
 
 
+@given(steps=st.integers(1, 6), eps=st.floats(0.01, 0.4))
+def test_the_wider_early_radius_never_reaches_the_result(steps, eps):
+    seen, images = [], pictures(2)
+    attack = APT(cnn(), eps, steps=steps, method="strong", transform=lambda x: seen.append(x.detach()) or x.clone())
+    result = attack(images, LABELS)
+    assert (result - images).abs().max().item() == pytest.approx(eps, abs=1e-6)
+    assert all(x.min() >= 0 and x.max() <= 1 for x in (*seen, result))
+    assert steps == 1 or 1.3 * eps < (seen[1] - images).abs().max() < 2 * eps
+
+
+def test_the_soft_margin_lowers_the_leading_rival_most():
+    logits = torch.tensor([[9.0, 0.0, 1.0]], requires_grad=True)
+    leader, target, other = torch.autograd.grad(soft_margin_loss(logits, LABELS[:1]).sum(), logits)[0][0]
+    assert target == -1 and 1 > leader > 100 * other > 0
+
+
+def test_a_wide_view_has_no_empty_border():
+    views = RandomViews(widths=(2, 2), contrast=(1, 1), brightness=0, first_strength=1)
+    assert views.at(0, 1)(torch.ones(4, 3, 32, 32)).min() > 0.999
+
+
 def test_strong_scales_with_eps():
     images = pictures(2) / 2 + 0.25
-    small, large = (APT(linear(), eps, steps=5, method="strong", seed=0)(images, LABELS) for eps in (0.02, 0.2))
+    settings = {"steps": 5, "method": "strong", "loss": "logit", "seed": 0}  # this loss has one gradient everywhere
+    small, large = (APT(linear(), eps, **settings)(images, LABELS) for eps in (0.012, 0.12))
     torch.testing.assert_close(10 * (small - images), large - images, atol=1e-5, rtol=0)
-    assert (large - images).abs().mean() > 0.1
+    assert (large - images).abs().mean() > 0.06
 
 
 @pytest.mark.parametrize(
@@ -144,7 +167,9 @@ def test_views_alternate_in_size_and_grow_stronger():
     images = torch.linspace(0, 1, 70).expand(64, 1, 70, 70)
     assert [RandomViews().at(step, 10)(images).shape[3] for step in range(3)] == [70, 50, 70]
     for steps in (10, 1000):
-        first, last = ((RandomViews().at(step, steps)(images) - images).abs().mean() for step in (0, steps - 2))
+        first, last = (
+            (RandomViews(flip_prob=0).at(step, steps)(images) - images).abs().mean() for step in (0, steps - 2)
+        )
         assert 0 < 2 * first < last
 
 

@@ -24,12 +24,14 @@ def working_size(images: Tensor, share: float = 1.0) -> list[int]:
 
 @dataclass(frozen=True)
 class RandomViews(ScheduledTransform):
-    """Zoom, turn, shift, contrast and brightness, drawn per image. The ranges are those at full strength."""
+    """Zoom, turn, shift, flip, contrast and brightness, drawn per image. The ranges are those at full strength."""
 
     sizes: Sequence[float] = (1.0, 5 / 7)  # shares of the working size, in turn: 224 and 160 px
-    widths: tuple[float, float] = (0.55, 1.6)  # of the view, in picture widths
+    widths: tuple[float, float] = (0.5, 1.5)  # of the view, in picture widths
     degrees: float = 15
     shift: float = 0.1  # beyond what the zoom leaves free
+    flip_prob: float = 0.5
+    padding: str = "reflection"  # fills a wide view with more copies of the perturbation, where black would waste it
     contrast: tuple[float, float] = (0.6, 1.2)
     brightness: float = 0.15
     first_strength: float = 0.3
@@ -48,9 +50,10 @@ class RandomViews(ScheduledTransform):
         room = (1 - width).abs() / strength + self.shift
         cos, sin = width * angle.cos(), width * angle.sin()
         row, column = ((torch.arange(side).to(images) + 0.5) * 2 / side - 1 for side in working_size(images, share))
+        column = column * torch.where(torch.rand(len(images), 1, 1) < self.flip_prob, -1, 1).to(images)
         x = cos * column + (room * draw(-1, 1) - sin * row[:, None])
         y = sin * column + (room * draw(-1, 1) + cos * row[:, None])
-        view = F.grid_sample(images, torch.stack([x, y], dim=3), align_corners=False)
+        view = F.grid_sample(images, torch.stack([x, y], dim=3), padding_mode=self.padding, align_corners=False)
 
         contrast = 1 + draw(*(limit - 1 for limit in self.contrast))
         offset = (1 - contrast) / 2 + draw(-self.brightness, self.brightness)
