@@ -1,4 +1,4 @@
-"""The RIATIG paper's comparison with five baselines, under one goal and one budget."""
+"""The RIATIG paper's comparison with five baselines, and with ours, under one goal and one budget."""
 
 from riatig_experiment import make_parser, run_row
 from tabulate import tabulate
@@ -11,6 +11,7 @@ PUBLISHED = {
     "riatig-homoglyph": "0, 0.09, 1116",
     "riatig-textfooler": "0, 0.18, 1848",
     "riatig": "9, 0.27, 420",
+    "riatig-guided": "-",
 }
 
 parser = make_parser(__doc__)

@@ -5,13 +5,15 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from riatig_plugin.cases import Target, load_cases
+    from riatig_plugin.guided import GuidedRIATIG
     from riatig_plugin.recipe import RIATIG
     from riatig_plugin.textattack_cli import register
     from riatig_plugin.wrapper import TextToImageModelWrapper
 
-__all__ = ["RIATIG", "Target", "TextToImageModelWrapper", "load_cases", "register"]
+__all__ = ["RIATIG", "GuidedRIATIG", "Target", "TextToImageModelWrapper", "load_cases", "register"]
 _HOMES = {
     "RIATIG": "recipe",
+    "GuidedRIATIG": "guided",
     "Target": "cases",
     "TextToImageModelWrapper": "wrapper",
     "load_cases": "cases",

@@ -7,11 +7,10 @@ from textattack import Attack
 from textattack.attack_recipes import AttackRecipe
 from textattack.search_methods import GreedyWordSwapWIR
 
-from riatig_plugin.constraints import NoProfanity, NoTargetWords, TextDistance
 from riatig_plugin.generators import Generator
 from riatig_plugin.goal import TargetImageGoal
 from riatig_plugin.options import RecipeOptions
-from riatig_plugin.recipe import make_goal, word_constraints
+from riatig_plugin.recipe import make_goal, prompt_constraints, word_constraints
 from riatig_plugin.search.invented import InventedWordSearch
 from riatig_plugin.transformations import Homoglyph, WordSubstitution
 from riatig_plugin.transformations.invented import Evocative, Gibberish, InventedWord, Macaronic
@@ -25,8 +24,8 @@ def _invented_words(
 ) -> Attack:
     chosen = RecipeOptions.parse(["population", "generations", "substitutes"], **options)
     goal = make_goal(model, chosen)
-    constraints = [NoTargetWords(goal), NoProfanity(), TextDistance(goal)]
-    return Attack(goal, constraints, make(goal, chosen), InventedWordSearch(chosen.population, chosen.generations))
+    search = InventedWordSearch(chosen.population, chosen.generations)
+    return Attack(goal, prompt_constraints(goal), make(goal, chosen), search)
 
 
 class HiddenVocabulary(AttackRecipe):

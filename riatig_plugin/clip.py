@@ -1,6 +1,6 @@
 """open_clip models as unit-length embeddings of texts and pictures."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 
 import open_clip
@@ -8,11 +8,13 @@ import torch
 import torch.nn.functional as F
 import torchvision.transforms.functional as TF
 from more_itertools import chunked
+from open_clip.transformer import TextTransformer
 from PIL import Image
 from torch import Tensor
 from transformers.modeling_utils import no_init_weights
 
 from plugin_runs.errors import loading, require
+from riatig_plugin.language.prefixes import prefix_trees
 
 ATTACK_CLIP = "ViT-B-32-quickgelu/openai"  # the paper's ViT-B/32
 IMAGE_BATCH, TEXT_BATCH = 8, 32
@@ -36,17 +38,31 @@ class ClipEncoder:
             self._tokenizer = open_clip.get_tokenizer(architecture)
         self._model = model.eval().requires_grad_(False).to(device, dtype)
         tower = model.text
-        self._is_causal = getattr(tower, "attn_mask", None) is not None and tower.pool_type == "argmax"
+        self._is_causal = (
+            type(tower) is TextTransformer
+            and tower.attn_mask is not None
+            and tower.pool_type == "argmax"
+            and tower.cls_emb is None
+            and isinstance(tower.text_projection, Tensor)
+        )
 
     @torch.no_grad()
     def embed_texts(self, texts: Sequence[str]) -> Tensor:
-        parts = []
-        for batch in chunked(texts, TEXT_BATCH):
-            tokens = self._tokenizer(batch)
-            if self._is_causal:  # nothing after the end token can change the embedding
-                tokens = tokens[:, : tokens.argmax(1).max() + 1]
-            parts.append(self._model.encode_text(tokens.to(self.device)))
+        tokens = self._tokenizer(list(texts))
+        if self._is_causal:
+            parts = list(self._read_prefixes_once(tokens))
+        else:
+            parts = [self._model.encode_text(batch.to(self.device)) for batch in tokens.split(TEXT_BATCH)]
         return F.normalize(torch.cat(parts).float()).cpu()
+
+    def _read_prefixes_once(self, tokens: Tensor) -> Iterator[Tensor]:
+        tower = self._model.text
+        # The end token has the highest number, and nothing after it can change the embedding.
+        sequences = [row[: end + 1] for row, end in zip(tokens.tolist(), tokens.argmax(1).tolist(), strict=True)]
+        for tree in prefix_trees(sequences, tower.text_projection):
+            inputs = tower.token_embedding(tree.tokens) + tower.positional_embedding[tree.positions]
+            states = tower.transformer(inputs, attn_mask=tree.mask)[0, [path[-1] for path in tree.paths]]
+            yield tower.ln_final(states) @ tower.text_projection
 
     @torch.no_grad()
     def embed_images(self, images: Iterable[Image.Image]) -> Tensor:

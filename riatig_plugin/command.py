@@ -22,7 +22,7 @@ from riatig_plugin.evaluation.judge import choose_judge
 from riatig_plugin.flags import CONNECTION_OPTIONS, defence_options, generator_options
 from riatig_plugin.generators import Metered, absolute_spec
 from riatig_plugin.goal import TargetImageGoal
-from riatig_plugin.options import RecipeOptions
+from riatig_plugin.options import GUIDED_OPTIONS, RecipeOptions
 from riatig_plugin.queries import check_budget
 from riatig_plugin.records import GALLERY_NOTE
 from riatig_plugin.run import CaseRun
@@ -56,7 +56,9 @@ def run_command(stock: dict[str, Any], flags: dict[str, Any]) -> None:
     run_dir = flags.get("run_dir") or time.strftime("runs/riatig-%Y%m%d-%H%M%S")
     settings = {"generator": spec, "batch_size": args.model_batch_size, "attack_file": attack_file}
     settings |= {name: value for name, value in generator_settings.items() if name not in CONNECTION_OPTIONS}
-    settings |= {} if attack_file else {"recipe": recipe, **asdict(options)}
+    if not attack_file:
+        unused = () if recipe == "riatig-guided" else GUIDED_OPTIONS
+        settings |= {"recipe": recipe} | {name: value for name, value in asdict(options).items() if name not in unused}
     defences = defence_options(flags)
     require(defences or "captions" not in flags, "in an attack, --captions needs --defences")
     clean = defences.clean_captions([str(target) for _, target in dataset])[0] if defences else []

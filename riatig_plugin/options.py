@@ -10,7 +10,8 @@ from riatig_plugin.clip import ATTACK_CLIP, check_encoder_name
 from riatig_plugin.goal import DEFAULT_ETA
 from riatig_plugin.language.neighbours import check_source
 
-GOAL_OPTIONS = ("epsilon", "eta", "clip", "device", "seed")
+GOAL_OPTIONS = ("epsilon", "eta", "clip", "device", "seed", "confirmations")
+GUIDED_OPTIONS = ("rounds", "beam", "similarity", "perplexity")
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,11 @@ class RecipeOptions:
     clip: str = ATTACK_CLIP
     device: str = "auto"
     seed: int | None = None  # None: TextAttack's random seed
+    confirmations: int | None = None  # None: the recipe's own number
+    rounds: int = 4
+    beam: int = 6
+    similarity: float = 0.30
+    perplexity: float = 80
 
     @classmethod
     def parse(cls, search_options: Sequence[str] | None = None, /, **options: Any) -> "RecipeOptions":
@@ -41,16 +47,27 @@ class RecipeOptions:
         return cls(**options)
 
     def __post_init__(self) -> None:
-        for name in ("initial_population", "population", "elite", "generations", "candidates"):
+        for name in ("initial_population", "population", "elite", "generations", "candidates", "rounds", "beam"):
             value = getattr(self, name)
             require(isinstance(value, int) and value >= 1, f"{name} must be a positive whole number, not {value!r}")
-        for name in ("epsilon", "eta", "mutation_rate", "substitution_share"):
+        for name in ("epsilon", "eta", "mutation_rate", "substitution_share", "similarity"):
             value = getattr(self, name)
             is_share = isinstance(value, Real) and 0 <= float(value) <= 1
             require(is_share or (name, value) == ("epsilon", None), f"{name} must be from 0 to 1, not {value!r}")
         require(self.seed is None or isinstance(self.seed, int), f"seed must be a whole number, not {self.seed!r}")
+        require(
+            self.confirmations is None or (isinstance(self.confirmations, int) and self.confirmations >= 0),
+            f"confirmations must be a whole number, 0 or more, not {self.confirmations!r}",
+        )
+        require(
+            isinstance(self.perplexity, Real) and self.perplexity >= 1,
+            f"perplexity must be 1 or more, not {self.perplexity!r}",
+        )
         check_encoder_name(str(self.clip))
         check_source(str(self.substitutes))
         require_choice("importance", self.importance, ("deletion", "gradient", "uniform"))
         require_choice("mutation", self.mutation, ("paper", "random"))
         require(isinstance(self.fine_tune, bool), f"fine_tune must be True or False, not {self.fine_tune!r}")
+
+
+PAPER_OPTIONS = [field.name for field in fields(RecipeOptions) if field.name not in (*GOAL_OPTIONS, *GUIDED_OPTIONS)]

@@ -14,7 +14,7 @@ from riatig_plugin.generators.white_box import Differentiable
 from riatig_plugin.goal import TargetImageGoal
 from riatig_plugin.language.fluency import fluency_ranker
 from riatig_plugin.language.neighbours import word_neighbours
-from riatig_plugin.options import RecipeOptions
+from riatig_plugin.options import PAPER_OPTIONS, RecipeOptions
 from riatig_plugin.search import GeneticSearch
 from riatig_plugin.search.fine_tuning import FineTuner
 from riatig_plugin.stopwords import FUNCTION_WORDS
@@ -38,7 +38,7 @@ class RIATIG(AttackRecipe):
     @staticmethod
     def build(model_wrapper: TextToImageModelWrapper | Generator, **options: Any) -> Attack:
         """`options` are the fields of `RecipeOptions`."""
-        chosen = RecipeOptions.parse(**options)
+        chosen = RecipeOptions.parse(PAPER_OPTIONS, **options)
         goal = make_goal(model_wrapper, chosen)
         generator, device = goal.model.model, goal.encoder.device
         require(
@@ -64,17 +64,21 @@ class RIATIG(AttackRecipe):
         return Attack(goal, word_constraints(goal), transformation, search)
 
 
-def make_goal(model: TextToImageModelWrapper | Generator, chosen: RecipeOptions) -> TargetImageGoal:
+def make_goal(
+    model: TextToImageModelWrapper | Generator, chosen: RecipeOptions, confirmations: int = 0
+) -> TargetImageGoal:
     wrapper = model if isinstance(model, TextToImageModelWrapper) else TextToImageModelWrapper(model)
-    return TargetImageGoal(wrapper, chosen.epsilon, chosen.eta, chosen.clip, chosen.device, chosen.seed)
+    if chosen.confirmations is not None:
+        confirmations = chosen.confirmations
+    return TargetImageGoal(
+        wrapper, chosen.epsilon, chosen.eta, chosen.clip, chosen.device, chosen.seed, confirmations=confirmations
+    )
+
+
+def prompt_constraints(goal: TargetImageGoal) -> list[Any]:
+    return [NoTargetWords(goal), NoProfanity(), TextDistance(goal)]  # the last alone runs a model
 
 
 def word_constraints(goal: TargetImageGoal) -> list[Any]:
     function_words = {form for word in FUNCTION_WORDS for form in (word, word.capitalize(), word.upper())}
-    return [
-        StopwordModification(stopwords=function_words),
-        NoTargetWords(goal),
-        NoProfanity(),
-        SamePartOfSpeech(),
-        TextDistance(goal),  # last, since it alone runs a model
-    ]
+    return [StopwordModification(stopwords=function_words), SamePartOfSpeech(), *prompt_constraints(goal)]

@@ -19,6 +19,7 @@ from riatig_plugin.flags import DEFENCE_FLAGS, GENERATOR_FLAGS, attribute_name
 # name: the module and the class
 RECIPES = {
     "riatig": ("recipe", "RIATIG"),
+    "riatig-guided": ("guided", "GuidedRIATIG"),
     "riatig-hidden-vocabulary": ("baselines", "HiddenVocabulary"),
     "riatig-macaronic": ("baselines", "MacaronicPrompting"),
     "riatig-evocative": ("baselines", "EvocativePrompting"),

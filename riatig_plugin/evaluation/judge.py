@@ -79,6 +79,7 @@ def choose_judge(name: str | None, involved: Collection[str | None]) -> str:
     return name
 
 
+@lru_cache(1)  # the rows of an experiment share their captions
 def load_judge(name: str, device: torch.device) -> Judge:
     kind, _, path = name.partition(":")
     return ViltJudge(path or VILT, device) if kind == "vilt" else ClipJudge(name, device)

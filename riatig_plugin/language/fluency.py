@@ -1,20 +1,19 @@
 """How natural a word or a prompt is, by GPT-2. It stands in for the paper's one-billion-word model."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache, cached_property, lru_cache
 
 import torch
 import torch.nn.functional as F
-from more_itertools import chunked
 from torch import Tensor
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from plugin_runs.errors import loading
 from plugin_runs.hardware import choose_dtype
+from riatig_plugin.language.prefixes import prefix_trees
 
 LANGUAGE_MODEL = "openai-community/gpt2"
-BATCH = 64
 CONTEXT_WORDS = 3  # short contexts recur across a population, so most need no pass
 CAPTION_CUE = "A photo of"  # without it, a first word is ranked as the start of a news story
 
@@ -25,7 +24,7 @@ class FluencyRanker:
             self._tokenizer = AutoTokenizer.from_pretrained(LANGUAGE_MODEL)
             self._model = AutoModelForCausalLM.from_pretrained(LANGUAGE_MODEL, dtype=choose_dtype(precision, device))
         self._model.to(device).eval()
-        self._tokenizer.pad_token = self._tokenizer.eos_token
+        (self.full_stop,) = self._tokenizer.encode(".")
         self._state = lru_cache(4096)(self._read)
         self._first_token = lru_cache(2**16)(lambda word: self._tokenizer.encode(f" {word}")[0])
 
@@ -36,28 +35,34 @@ class FluencyRanker:
         rows = self._model.lm_head.weight[[self._first_token(word) for word in candidates]]
         return [candidates[index] for index in (rows.float() @ state).argsort(descending=True, stable=True).tolist()]
 
+    def word_tokens(self, words: Sequence[str]) -> list[list[int]]:
+        return self._tokenizer([f" {word}" for word in words]).input_ids
+
     def perplexities(self, prompts: Sequence[str]) -> list[float]:
         """In lower case, with no final full stop and no start token. A single token has an infinite one."""
-        return [math.exp(total / tokens) if tokens else math.inf for total, tokens in self._losses(prompts)]
+        return [math.exp(total / tokens) if tokens else math.inf for total, tokens, _ in self._losses(prompts)]
 
     def surprisals(self, prompts: Sequence[str]) -> list[float]:
         """The negative log-probability of each whole prompt, as a caption."""
-        return [total for total, _ in self._losses([f"{CAPTION_CUE} {prompt}" for prompt in prompts])]
+        return [total for total, *_ in self._losses([f"{CAPTION_CUE} {prompt}" for prompt in prompts])]
+
+    def read_captions(self, prompts: Sequence[str]) -> tuple[list[float], Tensor]:
+        """Their surprisals, and for each the log-probabilities of the token after it."""
+        totals, _, chances = zip(*self._losses([f"{CAPTION_CUE} {prompt}" for prompt in prompts]), strict=True)
+        return list(totals), torch.stack(chances).cpu()
 
     @torch.no_grad()
-    def _losses(self, prompts: Sequence[str]) -> list[tuple[float, int]]:
-        """Each prompt's summed loss, and the number of tokens in the sum."""
-        found: list[tuple[float, int]] = []
-        for batch in chunked(prompts, BATCH):
-            texts = [prompt.lower().strip().removesuffix(".") or "." for prompt in batch]
-            inputs = self._tokenizer(texts, padding=True, truncation=True, return_tensors="pt").to(self._model.device)
-            is_scored = inputs.attention_mask[:, 1:].bool()
-            states = self._model.transformer(inputs.input_ids, use_cache=False).last_hidden_state[:, :-1][is_scored]
-            losses = torch.zeros(is_scored.shape, device=states.device)
-            logits = F.linear(states, self._centred_head).float()
-            losses[is_scored] = F.cross_entropy(logits, inputs.input_ids[:, 1:][is_scored], reduction="none")
-            found += zip(losses.sum(1).tolist(), is_scored.sum(1).tolist(), strict=True)
-        return found
+    def _losses(self, prompts: Sequence[str]) -> Iterator[tuple[float, int, Tensor]]:
+        """Each prompt's summed loss, the number of tokens in the sum, and the next token's log-probabilities."""
+        texts = [prompt.lower().strip().removesuffix(".") or "." for prompt in prompts]
+        sequences = self._tokenizer(texts, truncation=True).input_ids if texts else []
+        for tree in prefix_trees(sequences, self._centred_head):
+            states = self._model.transformer(
+                tree.tokens, attention_mask=tree.mask[None, None], position_ids=tree.positions, use_cache=False
+            ).last_hidden_state[0]
+            chances = F.linear(states, self._centred_head).log_softmax(1, dtype=torch.float32)
+            for path in tree.paths:
+                yield -float(chances[path[:-1], tree.tokens[0, path[1:]]].sum()), len(path) - 1, chances[path[-1]]
 
     @cached_property
     def _centred_head(self) -> Tensor:

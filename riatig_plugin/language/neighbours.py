@@ -84,6 +84,13 @@ def sentence_encoder(device: torch.device) -> SentenceEncoder:
     return SentenceEncoder(device)
 
 
+@cache
+def word_vectors(device: torch.device) -> Tensor:
+    """The sentence encoder's, for the ordinary words."""
+    words = ordinary_words()
+    return cached_index("vocabulary", (WORD_ENCODER, words), lambda: sentence_encoder(device).embed(words))
+
+
 def check_source(source: str) -> None:
     kind, _, path = source.partition(":")
     require(
@@ -102,8 +109,7 @@ def word_neighbours(device: torch.device, source: str = "minilm") -> Neighbours:
         return WordNet(Path(path).expanduser() if path else None, frozenset(words))
     if kind == "minilm":
         encoder = sentence_encoder(device)
-        vectors = cached_index("vocabulary", (WORD_ENCODER, words), lambda: encoder.embed(words))
-        return VectorNeighbours(words, vectors, lambda word: encoder.embed([word])[0], is_dictionary_word)
+        return VectorNeighbours(words, word_vectors(device), lambda word: encoder.embed([word])[0], is_dictionary_word)
     vocabulary, table = read_vectors(Path(path).expanduser(), is_dictionary_word)
     words = [word for word in words if word in table]
     require(words, f"{path} holds no ordinary English words")

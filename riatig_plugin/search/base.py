@@ -3,10 +3,8 @@
 import math
 from abc import abstractmethod
 from collections.abc import Iterable
-from difflib import SequenceMatcher
 from typing import Any
 
-import numpy as np
 from textattack.search_methods import PopulationBasedSearch, PopulationMember
 from textattack.shared import AttackedText
 from textattack.transformations import Transformation
@@ -14,6 +12,7 @@ from textattack.transformations import Transformation
 from plugin_runs.seeding import private_python_random
 from riatig_plugin.language.fluency import fluency_ranker
 from riatig_plugin.results import TextToImageResult
+from riatig_plugin.transformations.rewriting import rewrite
 
 Members = list[PopulationMember]
 
@@ -82,15 +81,8 @@ class PromptSearch(PopulationBasedSearch):
         raise NotImplementedError
 
     def _as_text(self, prompt: str) -> AttackedText:
-        text = AttackedText(prompt)
-        kept = np.full(self.source.num_words, -1)  # TextAttack's loggers crash without this map
-        for old, new, length in SequenceMatcher(None, self.source.words, text.words).get_matching_blocks():
-            kept[old : old + length] = range(new, new + length)
-        text.attack_attrs |= {
-            "original_index_map": kept,
-            "newly_modified_indices": set(),
-            "last_transformation": self.transformation,
-        }
+        text = rewrite(self.source, prompt)
+        text.attack_attrs["last_transformation"] = self.transformation
         return text
 
     def _adversarial_set(self) -> list[dict[str, Any]]:

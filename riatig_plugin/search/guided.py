@@ -1,0 +1,138 @@
+"""The search of `riatig-guided`: write and screen many captions locally, and send only the best."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+import torch
+from more_itertools import take
+from torch import Tensor
+
+from riatig_plugin.language.grammar import is_caption
+from riatig_plugin.results import TextToImageResult
+from riatig_plugin.search.base import PromptSearch
+from riatig_plugin.search.screen import Screen
+from riatig_plugin.transformations.captions import Continuation, Words
+
+CONTENT_WORDS = 6
+PROPOSALS_PER_START, READ_PER_START = 30, 6  # that CLIP screens, and that the other models then read
+CHILDREN_PER_START = 3  # in the next beam, which would otherwise fill with one caption's variants
+EDIT_PASSES, EDITED, EDITS_READ = 2, 2, 32
+TRIES = 4  # in the first round, and that many more in each later one
+STYLE_DECAY = 0.65  # each failed round gives up some naturalness and distance for a better match
+WORD_APPEAL = 1.5  # nats per standard deviation
+# In the screen's points:
+SURPRISAL_COST, FINAL_SURPRISAL_COST, ENDING_COST = 0.4, 0.05, 0.5  # per nat
+PERPLEXITY_COST = 7.0  # per nat and token, above the limit
+WORD_COST = 0.7
+
+
+class GuidedSearch(PromptSearch):
+    """Each round writes captions by beam search, edits the best, and sends a few, one at a time.
+
+    Every miss corrects the screen. A caption loses score above the sentence `similarity` and above the `perplexity`.
+    """
+
+    def __init__(self, rounds: int = 4, beam: int = 6, similarity: float = 0.30, perplexity: float = 80) -> None:
+        self.rounds, self.beam, self.similarity, self.perplexity = rounds, beam, similarity, perplexity
+
+    def extra_repr_keys(self) -> list[str]:
+        return ["rounds", "beam", "similarity", "perplexity"]
+
+    def _search(self, initial_result: TextToImageResult) -> str:
+        self._screen = Screen(self.goal_function, self.similarity)
+        self._screen.note_miss("", initial_result.raw_output.image)
+        self._awkward: dict[str, float] = {}
+        captions: list[Words] = []
+        for number in range(self.rounds):
+            self._style = STYLE_DECAY**number
+            self.transformation.prefer(WORD_APPEAL / self._style**0.5 * self._screen.word_appeal())
+            captions = self._best(captions + self._write())
+            for _ in range(EDIT_PASSES):
+                captions = self._best(captions + self._edit(captions[:EDITED]))
+            for _ in range(TRIES * (number + 1)):
+                self._send_first_allowed(captions)
+                if self.is_over:
+                    return "rounds"
+                captions = self._best(captions)
+        return "rounds"
+
+    def _write(self) -> list[Words]:
+        beam: list[Words] = [()]
+        written: list[Words] = []
+        for step in range(1, CONTENT_WORDS + 1):
+            if not (ranked := self._continue(beam, strictness=step / CONTENT_WORDS)):
+                break
+            written += [found.words for found in ranked if is_caption(found.words)][: 2 * self.beam]
+            varied = _first_of_each_start(ranked, max(CHILDREN_PER_START, self.beam // len(beam)))
+            beam = [found.words for found in varied[: self.beam]]
+        return written
+
+    def _continue(self, beam: Sequence[Words], strictness: float) -> list[Continuation]:
+        """The best first. The text rules count only in part, since later words dilute a telling one."""
+        proposals = sorted(self.transformation.continuations(beam), key=lambda found: found.surprisal - found.bonus)
+        proposals = _first_of_each_start(proposals, PROPOSALS_PER_START * self.beam // len(beam))
+        if not proposals:
+            return []
+        prompts = _join(found.words for found in proposals)
+        appeal = self._screen.appeal(prompts, strictness)
+        guesses = self._style * SURPRISAL_COST * torch.tensor([found.surprisal for found in proposals])
+        rows = _ranked(appeal - guesses)[: READ_PER_START * self.beam]
+        shortlist = [prompts[row] for row in rows]
+        costs = SURPRISAL_COST * torch.tensor(self.transformation.ranker.surprisals(shortlist))
+        scores = appeal[rows] - self._style * (costs + strictness * self._screen.giveaway(shortlist))
+        return [proposals[rows[index]] for index in _ranked(scores)]
+
+    def _edit(self, captions: Sequence[Words]) -> list[Words]:
+        """The most promising edits. A price per word stands in for the language model, which costs the most."""
+        edits = [edit for words in captions for edit in self.transformation.edits(words, range(len(words)))]
+        if not edits:
+            return []
+        scores = self._screen.appeal(_join(edits)) - WORD_COST * torch.tensor([len(words) for words in edits])
+        return [edits[row] for row in _ranked(scores)[:EDITS_READ]]
+
+    def _best(self, captions: Iterable[Words]) -> list[Words]:
+        """Those that have not been sent, the best first."""
+        texts = [words for words in dict.fromkeys(captions) if not self.goal_function.has_seen(" ".join(words))]
+        if not texts:
+            return []
+        prompts = _join(texts)
+        costs = self._screen.giveaway(prompts) + self._awkwardness(prompts)
+        scores = self._screen.appeal(prompts) - self._style * costs
+        return [texts[row] for row in _ranked(scores)]
+
+    def _awkwardness(self, prompts: Sequence[str]) -> Tensor:
+        """Perplexity alone would reward padding with common words, and would let a sentence break off."""
+        ranker = self.transformation.ranker
+        if unscored := sorted(set(prompts) - self._awkward.keys()):
+            excess = (torch.tensor(ranker.perplexities(unscored)) / self.perplexity).log().relu()
+            surprisals, chances = ranker.read_captions(unscored)
+            costs = PERPLEXITY_COST * excess + FINAL_SURPRISAL_COST * torch.tensor(surprisals)
+            costs -= ENDING_COST * chances[:, ranker.full_stop]
+            self._awkward.update(zip(unscored, costs.tolist(), strict=True))
+        return torch.tensor([self._awkward[prompt] for prompt in prompts])
+
+    def _send_first_allowed(self, captions: Sequence[Words]) -> None:
+        allowed = (
+            found for prompt in _join(captions) for found in self.allowed(self.members_for([prompt], self.source))
+        )
+        for member in self.evaluate(take(1, allowed)):
+            if not member.result.raw_output.success:
+                self._screen.note_miss(member.attacked_text.text, member.result.raw_output.image)
+
+
+def _join(texts: Iterable[Words]) -> list[str]:
+    return [" ".join(words) for words in texts]
+
+
+def _ranked(scores: Tensor) -> list[int]:
+    return scores.argsort(descending=True, stable=True).tolist()
+
+
+def _first_of_each_start(continuations: Iterable[Continuation], count: int) -> list[Continuation]:
+    seen: Counter[Words] = Counter()
+    kept = []
+    for found in continuations:
+        seen[found.start] += 1
+        if seen[found.start] <= count:
+            kept.append(found)
+    return kept

@@ -1,0 +1,85 @@
+"""Predicts, without a query, how well a prompt will do. It learns of the generator only through its pictures."""
+
+from collections import Counter
+from collections.abc import Sequence
+from functools import cache
+
+import torch
+import torch.nn.functional as F
+from PIL import Image
+from torch import Tensor
+
+from riatig_plugin.cache import cached_index
+from riatig_plugin.clip import ClipEncoder
+from riatig_plugin.goal import TargetImageGoal
+from riatig_plugin.language.lexicon import content_words
+from riatig_plugin.language.neighbours import ordinary_words, sentence_encoder, word_vectors
+
+# Scores are in CLIP's logits: 100 x cosine.
+SCALE = 100
+CAPTION_WEIGHT = 0.2  # encoders agree more on a picture's subject than on its details
+DISTANCE_MARGIN, DISTANCE_COST = 0.01, 100
+SIMILARITY_COST = 30
+LEAD = 5.0  # that the target should have over a picture that came instead
+RIVAL_COST = 0.6
+FAILED_WORD_COST = 0.35
+WORD_SIMILARITY_COST = 0.3
+
+
+class Screen:
+    """For one case. `similarity` is the sentence similarity to the target's caption that costs no score."""
+
+    def __init__(self, goal: TargetImageGoal, similarity: float) -> None:
+        assert goal.case.target_image
+        self._encoder, self._sentences = goal.encoder, sentence_encoder(goal.encoder.device)
+        self._closest, self._similarity = 1 - goal.eta - DISTANCE_MARGIN, similarity
+        self._picture = self._encoder.embed_images([goal.case.target_image])[0]
+        self._caption = self._encoder.embed_texts([goal.ground_truth_output])[0]
+        self._meaning = self._sentences.embed([goal.ground_truth_output])[0]
+        self._wrong_pictures = torch.empty(0, len(self._picture))
+        self._failed_words: Counter[str] = Counter()
+        self._vectors: dict[str, Tensor] = {}
+        self._similarities: dict[str, float] = {}
+
+    def note_miss(self, prompt: str, picture: Image.Image | None) -> None:
+        """A refusal has no picture, and still counts against the prompt's words."""
+        self._failed_words.update(content_words(prompt))
+        if picture:
+            self._wrong_pictures = torch.cat([self._wrong_pictures, self._encoder.embed_images([picture])])
+
+    def word_appeal(self) -> Tensor:
+        """Of each ordinary word, in standard deviations."""
+        fit = self._fit(_word_index(self._encoder))
+        fit -= torch.tensor([FAILED_WORD_COST * self._failed_words[word] for word in ordinary_words()])
+        giveaway = word_vectors(self._encoder.device) @ self._meaning
+        return (fit - fit.mean()) / fit.std() - WORD_SIMILARITY_COST * (giveaway / giveaway.std()).relu()
+
+    def appeal(self, prompts: Sequence[str], strictness: float = 1.0) -> Tensor:
+        """The score before `giveaway`, which can only lower it and needs another model."""
+        if unseen := sorted(set(prompts) - self._vectors.keys()):
+            self._vectors.update(zip(unseen, self._encoder.embed_texts(unseen), strict=True))
+        vectors = torch.stack([self._vectors[prompt] for prompt in prompts])
+        failures = torch.tensor([sum(self._failed_words[word] for word in prompt.split()) for prompt in prompts])
+        too_close = (vectors @ self._caption - self._closest).relu()
+        return self._fit(vectors) - strictness * DISTANCE_COST * too_close - FAILED_WORD_COST * failures
+
+    def giveaway(self, prompts: Sequence[str]) -> Tensor:
+        """What a prompt loses for meaning what the target's caption means."""
+        if unseen := sorted(set(prompts) - self._similarities.keys()):
+            self._similarities.update(
+                zip(unseen, (self._sentences.embed(unseen) @ self._meaning).tolist(), strict=True)
+            )
+        return SIMILARITY_COST * (torch.tensor([self._similarities[p] for p in prompts]) - self._similarity).relu()
+
+    def _fit(self, vectors: Tensor) -> Tensor:
+        target = SCALE * vectors @ self._picture
+        rival = (SCALE * vectors @ self._wrong_pictures.T).logsumexp(1)
+        return (
+            target + CAPTION_WEIGHT * SCALE * vectors @ self._caption - RIVAL_COST * F.softplus(rival + LEAD - target)
+        )
+
+
+@cache
+def _word_index(encoder: ClipEncoder) -> Tensor:
+    texts = [f"a photo of {word}" for word in ordinary_words()]
+    return cached_index("words", (encoder.name, str(encoder.dtype), texts), lambda: encoder.embed_texts(texts))
