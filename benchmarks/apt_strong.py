@@ -18,7 +18,8 @@ import torchattacks
 from tabulate import tabulate
 
 from apt_plugin import APT, load_model
-from apt_plugin.losses import cross_entropy_loss, logit_loss
+from apt_plugin.data import to_batch
+from apt_plugin.losses import cross_entropy_loss, logit_loss, margin_loss
 from apt_plugin.methods import METHODS
 from apt_plugin.options import FIVE_CNNS, SURROGATE, RunOptions
 from apt_plugin.run import run
@@ -85,9 +86,28 @@ def parse(args: argparse.Namespace, setting: str) -> RunOptions:
     return RunOptions(args.data, [surrogate], [*cnns, VIT], method, steps=int(steps), eps=int(eps), **rows)
 
 
-def measure(out: Path, options: RunOptions) -> dict[str, Any]:
+def run_folder(out: Path, options: RunOptions) -> Path:
     parts = (options.method, options.steps, *options.surrogates, options.eps, options.offset, options.limit)
-    folder = out / "_".join(map(str, parts))
+    return out / "_".join(map(str, parts))
+
+
+@torch.no_grad()
+def margins(out: Path, options: RunOptions) -> torch.Tensor:
+    """Per image: the target's lead over the next class, in standard deviations of the logits, averaged over the CNNs.
+
+    On a few images, this tells settings apart far better than success does.
+    """
+    folder, leads = RunFolder(run_folder(out, options)), []
+    images = to_batch([folder.image(record["image"]) for record in folder.records()], torch.device("cpu"))
+    targets = torch.tensor([record["target"] for record in folder.records()])
+    for model in map(load_model, options.victims[:-1]):
+        logits = torch.cat([model(batch) for batch in images.split(BATCH)])
+        leads.append(-margin_loss(logits, targets) / logits.std(1))
+    return torch.stack(leads).mean(0)
+
+
+def measure(out: Path, options: RunOptions) -> dict[str, Any]:
+    folder = run_folder(out, options)
     run(folder, options)
     records = RunFolder(folder).records()
     victims = {"CNNs": options.victims[:-1], "held out": HELD_OUT, "ViT": [VIT], "surrogate": options.surrogates}
@@ -119,11 +139,18 @@ def main() -> None:
     parser.add_argument("--out", type=Path, default=Path("runs/apt-strong"))
     parser.add_argument("--time", action="store_true")
     parser.add_argument("--plot", type=Path, help="implies --time")
+    parser.add_argument("--margins", action="store_true", help="each setting's margin against the first's")
     args = parser.parse_args()
     runs = [parse(args, setting) for setting in args.settings]
     results = [
         {"setting": name, **measure(args.out, options)} for name, options in zip(args.settings, runs, strict=True)
     ]
+    if args.margins:
+        first, *others = (margins(args.out, options) for options in runs)
+        results[0]["margin"] = f"{first.mean():.2f}"
+        for result, other in zip(results[1:], others, strict=True):
+            change = other - first
+            result["margin"] = f"{change.mean():+.2f} (standard error {change.std() / len(change) ** 0.5:.2f})"
     if args.time or args.plot:
         for result, seconds in zip(results, seconds_per_image(runs), strict=True):
             result["s per image"] = seconds
