@@ -47,6 +47,11 @@ ABLATIONS = {
     "no-flip": replace(STRONG, transform=RandomViews(flip_prob=0)),
     "no-ramp": replace(STRONG, transform=RandomViews(first_strength=1)),
     "no-ti": replace(STRONG, kernel=None),
+    "lean": replace(  # without the five parts that do not pay in a short run
+        STRONG,
+        averaging=replace(STRONG.averaging, first_radius=1, root=False),
+        transform=RandomViews(padding="zeros", flip_prob=0, first_strength=1),
+    ),
     "with-patches": replace(STRONG, patch_prob=0.1),
 }
 # TIFGSM's images come from our loop, which the tests show to be the same; its time comes from its own.
