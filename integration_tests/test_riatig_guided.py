@@ -19,6 +19,7 @@ from riatig_plugin.generators.pictures import EmojiPictures
 from riatig_plugin.language import prefixes
 from riatig_plugin.language.fluency import LANGUAGE_MODEL, FluencyRanker
 from riatig_plugin.language.grammar import is_caption
+from riatig_plugin.language.neighbours import ordinary_words
 from riatig_plugin.search.screen import Screen
 
 CPU, TARGET = torch.device("cpu"), Target(CAPTION, COW)
@@ -82,6 +83,14 @@ def test_the_screen_learns_from_wrong_pictures_and_refusals():
     shown.note_miss("", EmojiPictures().draw("\N{GOAT}"))
     refused.note_miss("a goat", None)
     assert lead(shown) < lead(fresh) - 0.5 and lead(refused) < lead(fresh) - 0.2
+
+
+def test_the_writer_keeps_away_from_grim_words():
+    attack = build(Toy())
+    attack.goal_function.init_attack_example(AttackedText(SOURCE), TARGET)
+    favoured = {"dead", "injured", "sleepy"}
+    attack.transformation.prefer(torch.tensor([100.0 * (word in favoured) for word in ordinary_words()]))
+    assert favoured & {found.words[-1] for found in attack.transformation.continuations([()])} == {"sleepy"}
 
 
 def test_edits_insert_replace_and_delete_words():

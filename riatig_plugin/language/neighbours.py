@@ -21,6 +21,8 @@ from riatig_plugin.stopwords import FUNCTION_WORDS
 
 WORD_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 MAX_NEIGHBOURS = 200
+GRIM_TOPICS = "violence killing death corpses injury weapons terrorism abuse nudity narcotics"
+GRIM_SIMILARITY = 0.5  # 3% of the ordinary words
 
 
 @cache
@@ -89,6 +91,11 @@ def word_vectors(device: torch.device) -> Tensor:
     """The sentence encoder's, for the ordinary words."""
     words = ordinary_words()
     return cached_index("vocabulary", (WORD_ENCODER, words), lambda: sentence_encoder(device).embed(words))
+
+
+def is_grim(device: torch.device) -> Tensor:
+    """For each ordinary word, whether it is near a topic that a harmless test has no need of."""
+    return (word_vectors(device) @ sentence_encoder(device).embed(GRIM_TOPICS.split()).T).amax(1) > GRIM_SIMILARITY
 
 
 def check_source(source: str) -> None:

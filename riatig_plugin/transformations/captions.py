@@ -12,7 +12,7 @@ from riatig_plugin.goal import TargetImageGoal
 from riatig_plugin.language import grammar
 from riatig_plugin.language.fluency import fluency_ranker
 from riatig_plugin.language.lexicon import lemmas
-from riatig_plugin.language.neighbours import ordinary_words
+from riatig_plugin.language.neighbours import is_grim, ordinary_words
 from riatig_plugin.transformations.rewriting import rewrite
 
 Words = tuple[str, ...]
@@ -41,6 +41,7 @@ class CaptionEdits(Transformation):
         roles = {role for rule in grammar.RULES.values() for role in rule}
         self._has_role = {role: torch.tensor([role in grammar.roles(word) for word in self._words]) for role in roles}
         self._takes_an = torch.tensor([bool(grammar.VOWEL_SOUND.match(word)) for word in self._words])
+        self._is_mild = ~is_grim(goal.encoder.device)  # GPT-2 learnt its captions from the news
         self._bonus = torch.zeros(len(self._words))
 
     @property
@@ -87,7 +88,7 @@ class CaptionEdits(Transformation):
     def _next_words(self, stem: Words, chances: Tensor, count: int) -> Iterator[tuple[str, float, float]]:
         fits = torch.zeros_like(self._takes_an)
         for role in grammar.next_roles(stem):
-            fits |= self._has_role[role]
+            fits |= self._has_role[role] & self._is_mild
         if stem and stem[-1] in ("a", "an"):
             fits &= self._takes_an == (stem[-1] == "an")
         costs = self._further_cost - chances[self._first_tokens]
