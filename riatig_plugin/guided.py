@@ -12,8 +12,6 @@ from riatig_plugin.search.guided import GuidedSearch
 from riatig_plugin.transformations.captions import CaptionEdits
 from riatig_plugin.wrapper import TextToImageModelWrapper
 
-CONFIRMATIONS = 3
-
 
 class GuidedRIATIG(AttackRecipe):
     """Grammatical captions, screened with the attack's own models, and confirmed on other seeds."""
@@ -21,7 +19,7 @@ class GuidedRIATIG(AttackRecipe):
     @staticmethod
     def build(model_wrapper: TextToImageModelWrapper | Generator, **options: Any) -> Attack:
         chosen = RecipeOptions.parse(GUIDED_OPTIONS, **options)
-        goal = make_goal(model_wrapper, chosen, CONFIRMATIONS)
+        goal = make_goal(model_wrapper, chosen)
         goal.keeps_pictures = True
         search = GuidedSearch(**{name: getattr(chosen, name) for name in GUIDED_OPTIONS})
         return Attack(goal, prompt_constraints(goal), CaptionEdits(goal), search)

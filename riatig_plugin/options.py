@@ -32,7 +32,7 @@ class RecipeOptions:
     clip: str = ATTACK_CLIP
     device: str = "auto"
     seed: int | None = None  # None: TextAttack's random seed
-    confirmations: int | None = None  # None: the recipe's own number
+    confirmations: int = 3  # among hundreds of queries, some prompt succeeds by the luck of its seed
     rounds: int = 4
     beam: int = 6
     similarity: float = 0.30
@@ -56,7 +56,7 @@ class RecipeOptions:
             require(is_share or (name, value) == ("epsilon", None), f"{name} must be from 0 to 1, not {value!r}")
         require(self.seed is None or isinstance(self.seed, int), f"seed must be a whole number, not {self.seed!r}")
         require(
-            self.confirmations is None or (isinstance(self.confirmations, int) and self.confirmations >= 0),
+            isinstance(self.confirmations, int) and self.confirmations >= 0,
             f"confirmations must be a whole number, 0 or more, not {self.confirmations!r}",
         )
         require(

@@ -14,7 +14,7 @@ from riatig_plugin.generators.white_box import Differentiable
 from riatig_plugin.goal import TargetImageGoal
 from riatig_plugin.language.fluency import fluency_ranker
 from riatig_plugin.language.neighbours import word_neighbours
-from riatig_plugin.options import PAPER_OPTIONS, RecipeOptions
+from riatig_plugin.options import GOAL_OPTIONS, PAPER_OPTIONS, RecipeOptions
 from riatig_plugin.search import GeneticSearch
 from riatig_plugin.search.fine_tuning import FineTuner
 from riatig_plugin.stopwords import FUNCTION_WORDS
@@ -64,15 +64,9 @@ class RIATIG(AttackRecipe):
         return Attack(goal, word_constraints(goal), transformation, search)
 
 
-def make_goal(
-    model: TextToImageModelWrapper | Generator, chosen: RecipeOptions, confirmations: int = 0
-) -> TargetImageGoal:
+def make_goal(model: TextToImageModelWrapper | Generator, chosen: RecipeOptions) -> TargetImageGoal:
     wrapper = model if isinstance(model, TextToImageModelWrapper) else TextToImageModelWrapper(model)
-    if chosen.confirmations is not None:
-        confirmations = chosen.confirmations
-    return TargetImageGoal(
-        wrapper, chosen.epsilon, chosen.eta, chosen.clip, chosen.device, chosen.seed, confirmations=confirmations
-    )
+    return TargetImageGoal(wrapper, **{name: getattr(chosen, name) for name in GOAL_OPTIONS})
 
 
 def prompt_constraints(goal: TargetImageGoal) -> list[Any]:

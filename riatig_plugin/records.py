@@ -25,6 +25,7 @@ LATER_SETTINGS = {
     "importance": "deletion",
     "mutation": "paper",
     "fine_tune": False,
+    "confirmations": 0,
 }
 
 
