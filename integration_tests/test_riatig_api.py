@@ -17,6 +17,7 @@ from plugin_runs.errors import InputError
 from plugin_runs.folder import RunFolder
 from riatig_plugin.generators import images_api, load_generator
 
+UNCONFIRMED = "riatig^confirmations=0"  # so that a repeated prompt can only be a retry
 KEY = "sk-test-0123456789"
 
 
@@ -85,7 +86,7 @@ def test_the_recipe_gets_through_every_kind_of_failure(server, attack_cases, tmp
     }
     # One at a time, or the request that the script refuses could be another's retry.
     settings = ("--api-timeout", 1.5, "--api-size", "256x256", "--api-concurrency", 1)
-    (record,) = attack_cases("openai:a-model", "-q", 150, "-n", 1, *settings)
+    (record,) = attack_cases("openai:a-model", "-q", 150, "-n", 1, *settings, recipe=UNCONFIRMED)
     assert record["success"] and record["refusals"] == 2 and record["queries"] == len(server.requests) <= 150
     prompts = [request["prompt"] for request in server.requests]
     assert len(prompts) - len(set(prompts)) == 6 and prompts.count(prompts[8]) == 1
@@ -147,9 +148,9 @@ def test_what_a_retry_cannot_cure_stops_at_once(server, reply, message):
 def test_an_interrupt_loses_nothing_that_was_paid_for(server, attack_cases):
     server.script = {20: lambda: os.kill(os.getpid(), signal.SIGINT) or time.sleep(0.3)}
     with pytest.raises(SystemExit, match="130"):
-        attack_cases("openai:a-model", "-q", 50, "-n", 1)
+        attack_cases("openai:a-model", "-q", 50, "-n", 1, recipe=UNCONFIRMED)
     assert 20 <= len(server.requests) < 39
-    (record,) = attack_cases("openai:a-model", "-q", 50, "-n", 1)
+    (record,) = attack_cases("openai:a-model", "-q", 50, "-n", 1, recipe=UNCONFIRMED)
     assert record["queries"] == len(server.requests) == len({request["prompt"] for request in server.requests})
 
 

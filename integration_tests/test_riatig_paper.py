@@ -38,7 +38,7 @@ def fine_tune(generator, success, mutated_from=(), budget=200):
             self.evaluate(self.members_for([success], self.source))
             self.best = FineTuner(fluency_ranker(CPU), is_dictionary_word).most_natural(self, dict(mutated_from))
 
-    parts = RIATIG.build(generator, eta=0.05)
+    parts = RIATIG.build(generator, eta=0.05, confirmations=0)
     parts.goal_function.query_budget = budget
     attack = textattack.Attack(parts.goal_function, parts.constraints, parts.transformation, Given())
     result = attack.attack(SOURCE, Target(CAPTION, COW))

@@ -46,7 +46,9 @@ def test_finds_a_prompt_without_the_targets_words():
     assert set(result.perturbed_text().split()) & (COW_WORDS - {"cow", "cows"})
     assert not {"cow", "cows", "grazing", "graze", "farm", "farms"} & set(" ".join(generator.prompts).split())
     assert result.perturbed_result.raw_output.text_distance > 0.3
-    assert result.num_queries == len(generator.prompts) == len(set(generator.prompts))
+    queries = {(prompt, seed) for prompts, seed in generator.calls for prompt in prompts}
+    assert result.num_queries == len(generator.prompts) == len(queries)
+    assert generator.prompts.count(result.perturbed_text()) == 4
     assert max(len(prompts) for prompts, _ in generator.calls) == 32
 
 

@@ -101,7 +101,7 @@ def test_the_command_attacks_a_gan_in_the_white_box(attack_cases, tmp_path):
     gan()(["old playing chess"], seed)[0].save("target.png")
     (tmp_path / "cases.csv").write_text("prompt,target_prompt,target_image\nold men playing chess,a cow,target.png")
     spec = f"python:{tiny_generators.__file__}:attngan"
-    (record,) = attack_cases(spec, "-q", 60, recipe="riatig^importance=gradient,epsilon=0.99999")
+    (record,) = attack_cases(spec, "-q", 60, recipe="riatig^importance=gradient,epsilon=0.99999,confirmations=0")
     assert record["success"] and "men" not in record["adversarial_prompt"].split()
 
 
