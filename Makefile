@@ -23,6 +23,7 @@ test: setup
 bench: setup
 	$(BIN)/python benchmarks/startup.py
 	$(BIN)/python benchmarks/commands.py
+	$(BIN)/python benchmarks/classes.py
 	$(BIN)/python benchmarks/riatig_search_cost.py
 	$(BIN)/python benchmarks/apt_speed.py
 
