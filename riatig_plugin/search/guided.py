@@ -39,6 +39,8 @@ class GuidedSearch(PromptSearch):
         return ["rounds", "beam", "similarity", "perplexity"]
 
     def _search(self, initial_result: TextToImageResult) -> str:
+        if self.is_over:  # the budget went on the first pictures, and there may be no target picture
+            return "query_budget"
         self._screen = Screen(self.goal_function, self.similarity)
         self._screen.note_miss("", initial_result.raw_output.image)
         self._awkward: dict[str, float] = {}
