@@ -8,13 +8,13 @@ from more_itertools import chunked
 from nltk import edit_distance
 
 from riatig_plugin.language.fluency import FluencyRanker
+from riatig_plugin.language.grammar import DETERMINERS
 from riatig_plugin.language.lexicon import is_dictionary_word, parts_of_speech
 from riatig_plugin.results import TextToImageResult
 from riatig_plugin.search.base import PromptSearch
 from riatig_plugin.stopwords import FUNCTION_WORDS
 from riatig_plugin.transformations import CharacterDeletion, CharacterSwap, LeetSpeak
 
-DETERMINERS = ("a", "an", "the")
 PREPOSITIONS = ("of", "in", "on", "at", "with", "by", "for", "from", "to", "near", "under", "over")
 LINKING_WORDS = (*DETERMINERS, *PREPOSITIONS, "and", "is", "are")
 TUNED_PROMPTS = 2  # of the adversarial set, most natural first
