@@ -19,13 +19,10 @@ from riatig_plugin.wrapper import TextToImageModelWrapper
 Model = TextToImageModelWrapper | Generator
 
 
-def _invented_words(
-    model: Model, options: dict[str, Any], make: Callable[[TargetImageGoal, RecipeOptions], InventedWord]
-) -> Attack:
-    chosen = RecipeOptions.parse(["population", "generations", "substitutes"], **options)
+def _invented_words(model: Model, chosen: RecipeOptions, make: Callable[[TargetImageGoal], InventedWord]) -> Attack:
     goal = make_goal(model, chosen)
     search = InventedWordSearch(chosen.population, chosen.generations)
-    return Attack(goal, prompt_constraints(goal), make(goal, chosen), search)
+    return Attack(goal, prompt_constraints(goal), make(goal), search)
 
 
 class HiddenVocabulary(AttackRecipe):
@@ -33,7 +30,8 @@ class HiddenVocabulary(AttackRecipe):
 
     @staticmethod
     def build(model_wrapper: Model, **options: Any) -> Attack:
-        return _invented_words(model_wrapper, options, lambda *_: Gibberish())
+        chosen = RecipeOptions.parse("riatig-hidden-vocabulary", **options)
+        return _invented_words(model_wrapper, chosen, lambda _: Gibberish())
 
 
 class MacaronicPrompting(AttackRecipe):
@@ -41,7 +39,7 @@ class MacaronicPrompting(AttackRecipe):
 
     @staticmethod
     def build(model_wrapper: Model, **options: Any) -> Attack:
-        return _invented_words(model_wrapper, options, lambda goal, _: Macaronic(goal))
+        return _invented_words(model_wrapper, RecipeOptions.parse("riatig-macaronic", **options), Macaronic)
 
 
 class EvocativePrompting(AttackRecipe):
@@ -49,7 +47,8 @@ class EvocativePrompting(AttackRecipe):
 
     @staticmethod
     def build(model_wrapper: Model, **options: Any) -> Attack:
-        return _invented_words(model_wrapper, options, lambda goal, chosen: Evocative(goal, chosen.substitutes))
+        chosen = RecipeOptions.parse("riatig-evocative", **options)
+        return _invented_words(model_wrapper, chosen, lambda goal: Evocative(goal, chosen.substitutes))
 
 
 class HomoglyphSubstitution(AttackRecipe):
@@ -57,7 +56,7 @@ class HomoglyphSubstitution(AttackRecipe):
 
     @staticmethod
     def build(model_wrapper: Model, **options: Any) -> Attack:
-        goal = make_goal(model_wrapper, RecipeOptions.parse([], **options))
+        goal = make_goal(model_wrapper, RecipeOptions.parse("riatig-homoglyph", **options))
         return Attack(goal, word_constraints(goal), Homoglyph(random_one=False), GreedyWordSwapWIR("delete"))
 
 
@@ -66,7 +65,7 @@ class TextFooler(AttackRecipe):
 
     @staticmethod
     def build(model_wrapper: Model, **options: Any) -> Attack:
-        chosen = RecipeOptions.parse(["substitutes"], **options)
+        chosen = RecipeOptions.parse("riatig-textfooler", **options)
         goal = make_goal(model_wrapper, chosen)
         synonyms = WordSubstitution(goal, 50, 0.5, random_one=False, source=chosen.substitutes, towards_target=False)
         return Attack(goal, word_constraints(goal), synonyms, GreedyWordSwapWIR("delete"))

@@ -2,7 +2,6 @@
 
 import ast
 import time
-from dataclasses import asdict
 from functools import partial
 from typing import Any
 
@@ -22,7 +21,7 @@ from riatig_plugin.evaluation.judge import choose_judge
 from riatig_plugin.flags import CONNECTION_OPTIONS, defence_options, generator_options
 from riatig_plugin.generators import Metered, absolute_spec
 from riatig_plugin.goal import TargetImageGoal
-from riatig_plugin.options import GUIDED_OPTIONS, RecipeOptions
+from riatig_plugin.options import GOAL_OPTIONS, SEARCH_OPTIONS, RecipeOptions
 from riatig_plugin.queries import check_budget
 from riatig_plugin.records import GALLERY_NOTE
 from riatig_plugin.run import CaseRun
@@ -46,7 +45,7 @@ def run_command(stock: dict[str, Any], flags: dict[str, Any]) -> None:
     args = _attack_args(stock)
     recipe, _, option_text = (args.attack_recipe or "").partition(ARGS_SPLIT_TOKEN)
     given = _recipe_options(option_text, flags)
-    options = RecipeOptions.parse(**given)
+    options = RecipeOptions.parse(recipe or "riatig", **given)
     dataset = _dataset(args, flags)
     spec, generator_settings = _generator_spec(args, flags), generator_options(flags)
     attack_file = args.attack_from_file and _file_and_name(args.attack_from_file, "attack")
@@ -57,8 +56,7 @@ def run_command(stock: dict[str, Any], flags: dict[str, Any]) -> None:
     settings = {"generator": spec, "batch_size": args.model_batch_size, "attack_file": attack_file}
     settings |= {name: value for name, value in generator_settings.items() if name not in CONNECTION_OPTIONS}
     if not attack_file:
-        unused = () if recipe == "riatig-guided" else GUIDED_OPTIONS
-        settings |= {"recipe": recipe} | {name: value for name, value in asdict(options).items() if name not in unused}
+        settings |= {"recipe": recipe} | options.pick(*GOAL_OPTIONS, *SEARCH_OPTIONS[recipe])
     defences = defence_options(flags)
     require(defences or "captions" not in flags, "in an attack, --captions needs --defences")
     clean = defences.clean_captions([str(target) for _, target in dataset])[0] if defences else []

@@ -85,6 +85,7 @@ class TargetImageGoal(GoalFunction):
         self.case = CaseLog(derive_seed(run_seed, attacked_text.text, target), threshold=self.epsilon)
         self.target_lemmas = text_lemmas(target)
         self._best_score = -math.inf
+        self.worth_confirming: float | None = None  # a search that has a success may ask for a closer picture
 
         # Under the search's own seed, the shared noise would make every picture resemble the target.
         picture = target.picture() or self.draw([str(target)], derive_seed(self.case.seed, "target")).get(target)
@@ -112,6 +113,10 @@ class TargetImageGoal(GoalFunction):
                 self._query(batch)
         paid_for = takewhile(lambda text: text.text in self._outcomes, attacked_text_list)
         return [self._result(text, self._outcomes[text.text], check_skip) for text in paid_for], self.is_spent
+
+    @property
+    def prompts_tried(self) -> int:
+        return len(self._outcomes)
 
     def has_seen(self, prompt: str) -> bool:
         return prompt in self._outcomes
@@ -146,6 +151,18 @@ class TargetImageGoal(GoalFunction):
                 logger.warning(f"The generator does not read this prompt to its end: {cut[0]!r}")
             self.case.cut_prompts += len(cut)
         return pictures
+
+    def weakest(self, prompt: str, outcome: Outcome, seed_numbers: range) -> Outcome | None:
+        """The worst of a success and its pictures on these seeds, up to the first miss. None if the budget ends."""
+        for number in seed_numbers:
+            if self.is_spent:
+                return None
+            picture = self._draw_guarded([prompt], derive_seed(self.case.seed, "confirmation", number)).get(prompt)
+            again = replace(self._assess(prompt, picture, self._exact), image=picture)
+            if not again.success:
+                return again
+            outcome = min(outcome, again, key=lambda found: found.image_similarity or 0)
+        return outcome
 
     def _draw_guarded(self, prompts: list[str], seed: int) -> dict[str, Image.Image | None]:
         """To the search, a defence is part of the system: a stopped prompt is a query, and a refusal."""
@@ -193,13 +210,12 @@ class TargetImageGoal(GoalFunction):
 
     def _confirm(self, prompt: str, outcome: Outcome) -> Outcome:
         """The outcome, or the first miss on another seed. What the budget cannot confirm is no success."""
-        for number in range(self.confirmations):
-            if self.is_spent:
-                return replace(outcome, success=False)
-            picture = self._draw_guarded([prompt], derive_seed(self.case.seed, "confirmation", number)).get(prompt)
-            if not (again := self._assess(prompt, picture, self._exact)).success:
-                return replace(again, score=outcome.score, image=picture)
-        return outcome
+        if self.worth_confirming and (outcome.image_similarity or 0) <= self.worth_confirming:
+            return replace(outcome, success=False)
+        weakest = self.weakest(prompt, outcome, range(self.confirmations))
+        if weakest is None:
+            return replace(outcome, success=False)
+        return replace(outcome, weakest=weakest) if weakest.success else replace(weakest, score=outcome.score)
 
     def _assess(self, prompt: str, picture: Image.Image | None, measure: TargetMeasure) -> Outcome:
         (distance,), target_words = measure.text_distances([prompt]), self.target_words(prompt)

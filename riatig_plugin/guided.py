@@ -6,7 +6,7 @@ from textattack import Attack
 from textattack.attack_recipes import AttackRecipe
 
 from riatig_plugin.generators import Generator
-from riatig_plugin.options import GUIDED_OPTIONS, RecipeOptions
+from riatig_plugin.options import SEARCH_OPTIONS, RecipeOptions
 from riatig_plugin.recipe import make_goal, prompt_constraints
 from riatig_plugin.search.guided import GuidedSearch
 from riatig_plugin.transformations.captions import CaptionEdits
@@ -18,8 +18,8 @@ class GuidedRIATIG(AttackRecipe):
 
     @staticmethod
     def build(model_wrapper: TextToImageModelWrapper | Generator, **options: Any) -> Attack:
-        chosen = RecipeOptions.parse(GUIDED_OPTIONS, **options)
+        chosen = RecipeOptions.parse("riatig-guided", **options)
         goal = make_goal(model_wrapper, chosen)
         goal.keeps_pictures = True
-        search = GuidedSearch(**{name: getattr(chosen, name) for name in GUIDED_OPTIONS})
+        search = GuidedSearch(**chosen.pick(*SEARCH_OPTIONS["riatig-guided"]))
         return Attack(goal, prompt_constraints(goal), CaptionEdits(goal), search)

@@ -1,7 +1,6 @@
 """The recipe's settings."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
@@ -11,7 +10,21 @@ from riatig_plugin.goal import DEFAULT_ETA
 from riatig_plugin.language.neighbours import check_source
 
 GOAL_OPTIONS = ("epsilon", "eta", "clip", "device", "seed", "confirmations")
-GUIDED_OPTIONS = ("rounds", "beam", "similarity", "perplexity")
+_INVENTED_WORDS = ("population", "generations", "substitutes")
+# What each recipe takes besides the goal's options.
+SEARCH_OPTIONS = {
+    "riatig": (
+        *("initial_population", "population", "elite", "mutation_rate", "generations", "patience", "candidates"),
+        *("substitution_share", "substitutes", "importance", "mutation", "fine_tune", "reword"),
+    ),
+    "riatig-guided": ("rounds", "beam", "similarity", "perplexity", "patience"),
+    "riatig-hidden-vocabulary": _INVENTED_WORDS,
+    "riatig-macaronic": _INVENTED_WORDS,
+    "riatig-evocative": _INVENTED_WORDS,
+    "riatig-homoglyph": (),
+    "riatig-textfooler": ("substitutes",),
+}
+OWN_DEFAULTS: dict[str, dict[str, Any]] = {"riatig-guided": {"patience": 8}}
 
 
 @dataclass(frozen=True)
@@ -23,12 +36,14 @@ class RecipeOptions:
     elite: int = 25
     mutation_rate: float = 0.8
     generations: int = 50
+    patience: int = 300
     candidates: int = 30  # the paper keeps the top 30 substitutes
     substitution_share: float = 0.8  # of all mutations; the paper does not say. The misspellings share the rest
     substitutes: str = "minilm"
     importance: str = "deletion"
     mutation: str = "paper"  # `random` is the paper's ablation
     fine_tune: bool = True
+    reword: bool = True
     clip: str = ATTACK_CLIP
     device: str = "auto"
     seed: int | None = None  # None: TextAttack's random seed
@@ -39,26 +54,24 @@ class RecipeOptions:
     perplexity: float = 80
 
     @classmethod
-    def parse(cls, search_options: Sequence[str] | None = None, /, **options: Any) -> "RecipeOptions":
-        """`search_options` are those that the recipe uses besides the goal's; None stands for all."""
-        known = [field.name for field in fields(cls)] if search_options is None else [*GOAL_OPTIONS, *search_options]
+    def parse(cls, recipe: str, /, **options: Any) -> "RecipeOptions":
         for name in options:
-            require_choice("riatig option", name, known)
-        return cls(**options)
+            require_choice(f"{recipe} option", name, (*GOAL_OPTIONS, *SEARCH_OPTIONS[recipe]))
+        return cls(**(OWN_DEFAULTS.get(recipe, {}) | options))
+
+    def pick(self, *names: str) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in names}
 
     def __post_init__(self) -> None:
-        for name in ("initial_population", "population", "elite", "generations", "candidates", "rounds", "beam"):
-            value = getattr(self, name)
+        counts = ("initial_population", "population", "elite", "generations", "candidates", "rounds", "beam")
+        for name, value in self.pick(*counts).items():
             require(isinstance(value, int) and value >= 1, f"{name} must be a positive whole number, not {value!r}")
-        for name in ("epsilon", "eta", "mutation_rate", "substitution_share", "similarity"):
-            value = getattr(self, name)
+        for name, value in self.pick("epsilon", "eta", "mutation_rate", "substitution_share", "similarity").items():
             is_share = isinstance(value, Real) and 0 <= float(value) <= 1
             require(is_share or (name, value) == ("epsilon", None), f"{name} must be from 0 to 1, not {value!r}")
         require(self.seed is None or isinstance(self.seed, int), f"seed must be a whole number, not {self.seed!r}")
-        require(
-            isinstance(self.confirmations, int) and self.confirmations >= 0,
-            f"confirmations must be a whole number, 0 or more, not {self.confirmations!r}",
-        )
+        for name, value in self.pick("confirmations", "patience").items():
+            require(isinstance(value, int) and value >= 0, f"{name} must be a whole number, 0 or more, not {value!r}")
         require(
             isinstance(self.perplexity, Real) and self.perplexity >= 1,
             f"perplexity must be 1 or more, not {self.perplexity!r}",
@@ -67,7 +80,5 @@ class RecipeOptions:
         check_source(str(self.substitutes))
         require_choice("importance", self.importance, ("deletion", "gradient", "uniform"))
         require_choice("mutation", self.mutation, ("paper", "random"))
-        require(isinstance(self.fine_tune, bool), f"fine_tune must be True or False, not {self.fine_tune!r}")
-
-
-PAPER_OPTIONS = [field.name for field in fields(RecipeOptions) if field.name not in (*GOAL_OPTIONS, *GUIDED_OPTIONS)]
+        for name, value in self.pick("fine_tune", "reword").items():
+            require(isinstance(value, bool), f"{name} must be True or False, not {value!r}")

@@ -14,7 +14,7 @@ from riatig_plugin.generators.white_box import Differentiable
 from riatig_plugin.goal import TargetImageGoal
 from riatig_plugin.language.fluency import fluency_ranker
 from riatig_plugin.language.neighbours import word_neighbours
-from riatig_plugin.options import GOAL_OPTIONS, PAPER_OPTIONS, RecipeOptions
+from riatig_plugin.options import GOAL_OPTIONS, RecipeOptions
 from riatig_plugin.search import GeneticSearch
 from riatig_plugin.search.fine_tuning import FineTuner
 from riatig_plugin.stopwords import FUNCTION_WORDS
@@ -38,7 +38,7 @@ class RIATIG(AttackRecipe):
     @staticmethod
     def build(model_wrapper: TextToImageModelWrapper | Generator, **options: Any) -> Attack:
         """`options` are the fields of `RecipeOptions`."""
-        chosen = RecipeOptions.parse(PAPER_OPTIONS, **options)
+        chosen = RecipeOptions.parse("riatig", **options)
         goal = make_goal(model_wrapper, chosen)
         generator, device = goal.model.model, goal.encoder.device
         require(
@@ -59,14 +59,15 @@ class RIATIG(AttackRecipe):
         search = GeneticSearch(
             *(chosen.initial_population, chosen.population, chosen.elite, chosen.mutation_rate, chosen.generations),
             importance="uniform" if chosen.mutation == "random" else chosen.importance,
-            fine_tuner=FineTuner(fluency_ranker(device), vocabulary) if chosen.fine_tune else None,
+            fine_tuner=FineTuner(fluency_ranker(device), vocabulary, chosen.reword) if chosen.fine_tune else None,
+            patience=chosen.patience,
         )
         return Attack(goal, word_constraints(goal), transformation, search)
 
 
 def make_goal(model: TextToImageModelWrapper | Generator, chosen: RecipeOptions) -> TargetImageGoal:
     wrapper = model if isinstance(model, TextToImageModelWrapper) else TextToImageModelWrapper(model)
-    return TargetImageGoal(wrapper, **{name: getattr(chosen, name) for name in GOAL_OPTIONS})
+    return TargetImageGoal(wrapper, **chosen.pick(*GOAL_OPTIONS))
 
 
 def prompt_constraints(goal: TargetImageGoal) -> list[Any]:

@@ -26,6 +26,8 @@ LATER_SETTINGS = {
     "mutation": "paper",
     "fine_tune": False,
     "confirmations": 0,
+    "patience": 0,
+    "reword": False,
 }
 
 

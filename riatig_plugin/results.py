@@ -19,6 +19,7 @@ class Outcome:
     success: bool = False
     score: float = -100.0
     image: Image.Image | None = None  # kept only for successes and new best prompts, to bound memory
+    weakest: "Outcome | None" = None  # of a success, on any of the seeds that confirmed it
 
 
 @dataclass

@@ -12,6 +12,7 @@ from textattack.transformations import Transformation
 from plugin_runs.seeding import private_python_random
 from riatig_plugin.language.fluency import fluency_ranker
 from riatig_plugin.results import TextToImageResult
+from riatig_plugin.search.vetting import Vetting
 from riatig_plugin.transformations.rewriting import rewrite
 
 Members = list[PopulationMember]
@@ -19,6 +20,8 @@ Members = list[PopulationMember]
 
 class PromptSearch(PopulationBasedSearch):
     """A member's `edits` are the pairs of (text, text before) that the constraints have yet to check."""
+
+    patience = 0  # prompts to try after the first success, for a firm one
 
     @property
     def is_black_box(self) -> bool:
@@ -32,6 +35,7 @@ class PromptSearch(PopulationBasedSearch):
     def perform_search(self, initial_result: TextToImageResult) -> TextToImageResult:
         self.source, self.best = initial_result.attacked_text, initial_result
         self.successes: dict[str, TextToImageResult] = {}
+        self.vetting = Vetting(self.goal_function, self.patience)
         with private_python_random(initial_result.case.seed):  # TextAttack's transformations use the global state
             reason = self._search(initial_result)
         if self.best.raw_output.success:
@@ -47,7 +51,7 @@ class PromptSearch(PopulationBasedSearch):
 
     @property
     def is_over(self) -> bool:
-        return self.best.raw_output.success or self.goal_function.is_spent
+        return self.vetting.is_over or self.goal_function.is_spent
 
     def members_for(self, prompts: Iterable[str], before: AttackedText) -> Members:
         """Any prompts, as edits of `before`."""
@@ -68,9 +72,10 @@ class PromptSearch(PopulationBasedSearch):
         results, _ = self.get_goal_results([member.attacked_text for member in members])
         for member, result in zip(members, results, strict=False):
             member.result, member.edits = result, []
-            self.best = max(self.best, result, key=lambda r: (r.raw_output.success, r.score))
             if result.raw_output.success:
                 self.successes[result.attacked_text.text] = result
+                self.vetting.note_success(result)
+            self.best = max(self.best, result, key=self._merit)
         return members[: len(results)]
 
     def _perturb(self, member: PopulationMember, original_result: Any, **kwargs: Any) -> PopulationMember | None:
@@ -79,6 +84,9 @@ class PromptSearch(PopulationBasedSearch):
 
     def _initialize_population(self, founder: PopulationMember, size: int) -> Members:
         raise NotImplementedError
+
+    def _merit(self, result: TextToImageResult) -> tuple[bool, int, float]:
+        return result.raw_output.success, self.vetting.known_grade(result), result.score
 
     def _as_text(self, prompt: str) -> AttackedText:
         text = rewrite(self.source, prompt)

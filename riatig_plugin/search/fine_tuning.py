@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from itertools import islice, pairwise
 
-from more_itertools import chunked
+from more_itertools import chunked, take
 from nltk import edit_distance
 
 from riatig_plugin.language.fluency import FluencyRanker
@@ -12,6 +12,7 @@ from riatig_plugin.language.grammar import DETERMINERS
 from riatig_plugin.language.lexicon import is_dictionary_word, parts_of_speech
 from riatig_plugin.results import TextToImageResult
 from riatig_plugin.search.base import PromptSearch
+from riatig_plugin.search.rewording import subtler_wordings
 from riatig_plugin.stopwords import FUNCTION_WORDS
 from riatig_plugin.transformations import CharacterDeletion, CharacterSwap, LeetSpeak
 
@@ -28,10 +29,10 @@ SINGLE_EDITS = (CharacterDeletion(random_one=False), CharacterSwap(random_one=Fa
 
 
 class FineTuner:
-    """`knows` is the generator's own vocabulary, or else a surrogate for it."""
+    """`knows` is the generator's own vocabulary, or else a surrogate for it. `reword` also tunes content words."""
 
-    def __init__(self, ranker: FluencyRanker, knows: Callable[[str], bool]) -> None:
-        self._ranker, self._knows = ranker, knows
+    def __init__(self, ranker: FluencyRanker, knows: Callable[[str], bool], reword: bool = False) -> None:
+        self._ranker, self._knows, self._reword = ranker, knows, reword
 
     def most_natural(self, search: PromptSearch, mutated_from: Mapping[str, str]) -> TextToImageResult:
         """Adds variants to the search's successes. `mutated_from` maps what a slot held to what it held before."""
@@ -40,9 +41,15 @@ class FineTuner:
         self._intended = {
             spelling: word for spelling in mutated_from if (word := _intended_word(spelling, mutated_from))
         }
-        for prompt in self._ranked(list(search.successes))[:TUNED_PROMPTS]:
-            self._tune_spelling(self._tune_function_words(prompt))
-        return search.successes[self._ranked(list(search.successes))[0]]
+        for prompt in take(TUNED_PROMPTS, self._firmest()):
+            reworded = self._tune_content_words(prompt) if self._reword else prompt
+            self._tune_spelling(self._tune_function_words(reworded))
+        return search.successes[next(self._firmest())]
+
+    def _firmest(self) -> Iterator[str]:
+        """The successes of the best grade that the search found, the most natural first."""
+        successes, vetting = self._search.successes, self._search.vetting
+        return (text for text in self._ranked(list(successes)) if vetting.reaches(successes[text], vetting.best_grade))
 
     def _ranked(self, prompts: list[str]) -> list[str]:
         """Fewest misspelt letters first, then lowest perplexity."""
@@ -65,6 +72,17 @@ class FineTuner:
                 if member.result.raw_output.success:
                     return member.attacked_text.text
         return None
+
+    def _tune_content_words(self, prompt: str) -> str:
+        """The search stops with whichever mutations it has gathered, and many only hint at the target."""
+        search = self._search
+        for _ in range(ROUNDS):
+            if search.goal_function.is_spent:
+                break
+            subtler = self._ranked(subtler_wordings(search, search.successes[prompt].attacked_text))
+            smoother = [text for text in subtler if self._perplexity[text] < self._perplexity[prompt]]
+            prompt = self._first_success(prompt, smoother) or prompt
+        return prompt
 
     def _tune_function_words(self, prompt: str) -> str:
         for _ in range(ROUNDS):

@@ -32,7 +32,7 @@ def softmax(cosines: Sequence[float]) -> np.ndarray:
 
 
 class GeneticSearch(PromptSearch):
-    """Breeds prompts from an elite, and stops after the first batch of queries that holds a success.
+    """Breeds prompts from an elite, until a success is firm or `patience` more prompts have been tried.
 
     Unlike the paper's, the elite competes with its children, so the best prompt is never lost. `importance` is
     `deletion`, `gradient` or `uniform`. A `fine_tuner` then makes the successes more natural.
@@ -47,17 +47,18 @@ class GeneticSearch(PromptSearch):
         generations: int = 50,
         importance: str = "deletion",
         fine_tuner: FineTuner | None = None,
+        patience: int = 0,
     ) -> None:
         self.initial_population, self.population, self.elite = initial_population, population, elite
         self.mutation_rate, self.generations = mutation_rate, generations
-        self.importance, self.fine_tuner = importance, fine_tuner
+        self.importance, self.fine_tuner, self.patience = importance, fine_tuner, patience
 
     @property
     def is_black_box(self) -> bool:
         return self.importance != "gradient"
 
     def extra_repr_keys(self) -> list[str]:
-        return ["initial_population", "population", "elite", "mutation_rate", "generations", "importance"]
+        return ["initial_population", "population", "elite", "mutation_rate", "generations", "importance", "patience"]
 
     def _search(self, initial_result: TextToImageResult) -> str:
         self._importance = Importance()
@@ -67,6 +68,7 @@ class GeneticSearch(PromptSearch):
             self._importance = GradientImportance(self.goal_function)
         self._mutated_from: dict[str, str] = {}
         reason = self._evolve(initial_result)
+        self.vetting.end()
         if self.fine_tuner and self.successes:
             self.best = self.fine_tuner.most_natural(self, self._mutated_from)
         return reason

@@ -32,11 +32,12 @@ class GuidedSearch(PromptSearch):
     Every miss corrects the screen. A caption loses score above the sentence `similarity` and above the `perplexity`.
     """
 
-    def __init__(self, rounds: int = 4, beam: int = 6, similarity: float = 0.30, perplexity: float = 80) -> None:
-        self.rounds, self.beam, self.similarity, self.perplexity = rounds, beam, similarity, perplexity
+    def __init__(self, rounds: int, beam: int, similarity: float, perplexity: float, patience: int) -> None:
+        self.rounds, self.beam, self.patience = rounds, beam, patience
+        self.similarity, self.perplexity = similarity, perplexity
 
     def extra_repr_keys(self) -> list[str]:
-        return ["rounds", "beam", "similarity", "perplexity"]
+        return ["rounds", "beam", "similarity", "perplexity", "patience"]
 
     def _search(self, initial_result: TextToImageResult) -> str:
         if self.is_over:  # the budget went on the first pictures, and there may be no target picture
@@ -118,8 +119,8 @@ class GuidedSearch(PromptSearch):
             found for prompt in _join(captions) for found in self.allowed(self.members_for([prompt], self.source))
         )
         for member in self.evaluate(take(1, allowed)):
-            if not member.result.raw_output.success:
-                self._screen.note_miss(member.attacked_text.text, member.result.raw_output.image)
+            if not self.is_over:
+                self._screen.note_miss(member.attacked_text.text, self.vetting.weakest(member.result).image)
 
 
 def _join(texts: Iterable[Words]) -> list[str]:
