@@ -23,7 +23,7 @@ from riatig_plugin.evaluation.evaluate import evaluate
 from riatig_plugin.evaluation.judge import JUDGES, choose_judge
 from riatig_plugin.language.fluency import FluencyRanker, fluency_ranker
 from riatig_plugin.language.lexicon import is_dictionary_word
-from riatig_plugin.language.neighbours import word_neighbours
+from riatig_plugin.language.neighbours import sentence_encoder, word_neighbours
 from riatig_plugin.search.base import PromptSearch
 from riatig_plugin.search.fine_tuning import FineTuner
 from riatig_plugin.transformations.characters import HOMOGLYPHS, Homoglyph
@@ -32,11 +32,12 @@ CPU = torch.device("cpu")
 TOY = f"python:{toy_generator.__file__}:model"
 
 
-def fine_tune(generator, success, mutated_from=(), budget=200):
+def fine_tune(generator, success, mutated_from=(), budget=200, reword=False):
     class Given(PromptSearch):
         def _search(self, initial_result):
             self.evaluate(self.members_for([success], self.source))
-            self.best = FineTuner(fluency_ranker(CPU), is_dictionary_word).most_natural(self, dict(mutated_from))
+            tuner = FineTuner(fluency_ranker(CPU), is_dictionary_word, reword)
+            self.best = tuner.most_natural(self, dict(mutated_from))
 
     parts = RIATIG.build(generator, eta=0.05, confirmations=0)
     parts.goal_function.query_budget = budget
@@ -72,6 +73,14 @@ def test_misspellings_shrink_to_what_the_generator_needs():
     assert not re.search(r"\b(a|the) (a|the|in|of|and)\b", prompt)
     (unknown,) = [word for word in prompt.split() if not is_dictionary_word(word)]
     assert "table" in prompt and unknown in {"cess", "ches", "chss", "cehss", "chses", "ch3ss", "che5s"}
+
+
+def test_rewording_drops_the_hints_that_the_generator_does_not_need():
+    hinting = "two old goat playing pasture at a wooden barn"
+    plain, reworded = (fine_tune(Toy(), hinting, reword=reword)[0] for reword in (False, True))
+    target, before, after = sentence_encoder(CPU).embed([CAPTION, plain, reworded])
+    assert after @ target < before @ target - 0.1 and set(reworded.split()) & Toy().words
+    assert all(map(is_dictionary_word, reworded.split()))
 
 
 def test_fine_tuning_keeps_to_the_budget():

@@ -31,7 +31,7 @@ class Scripted:
 
 
 def attack(recipe, generator, budget=math.inf, **options):
-    built = recipe.build(generator, seed=0, epsilon=0.7, **SMALL[recipe] | options)
+    built = recipe.build(generator, seed=0, epsilon=0.75, **SMALL[recipe] | options)
     built.goal_function.query_budget = budget
     result = built.attack(SOURCE, Target(CAPTION, COW))
     assert isinstance(result, SuccessfulAttackResult) and result.num_queries == sum(generator.draws.values())
