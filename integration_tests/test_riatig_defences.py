@@ -104,3 +104,19 @@ def test_a_search_adapts_to_a_defence_in_front_of_the_generator(attack_cases, ca
         and record["refusals"] > 0
         and {"goat", "beef", "milk"} & set(record["adversarial_prompt"].split())
     )
+
+
+def test_clean_captions_that_draw_the_target_do_not_blunt_a_picture_defence(attack_cases, captions):
+    Path("clean.txt").write_text("\n".join(CLEAN).replace("a boy", "a goat").replace("two girls", "a bull"))
+    Path("d.py").write_text(
+        "import toy_generator as t\ndef cows(prompts, pictures): return [float(p == t.COW) for p in pictures]"
+    )
+    defence, arguments, recipe = "python:d.py:cows", (TOY, "-q", 150, "-n", 1), "riatig^fine_tune=False"
+    (record,) = attack_cases(*arguments, recipe=recipe)
+    riatig(["evaluate", "run", *captions, "--defences", defence])
+    (findings,) = (json.loads(path.read_text())["audit"] for path in Path("run/evaluations").glob("*.json"))
+    row = findings["defences"][defence]
+    assert record["success"] and (row["attacks_stopped"]["count"], row["clean_stopped"]["count"]) == (1, 0)
+    assert f"{findings['clean_drawing_targets']} clean captions drew" in Path("run/report.html").read_text()
+    (guarded,) = attack_cases(*arguments, "--defences", defence, *captions, recipe=recipe, folder="guarded")
+    assert not guarded["success"] and guarded["refusals"] > 0

@@ -14,13 +14,10 @@ from plugin_runs.errors import exit_if_incomplete, loading, require
 from plugin_runs.folder import fingerprint
 from plugin_runs.user_code import load_object
 from plugin_runs.workers import is_leader, worker_count
-from riatig_plugin.cases import Target, load_cases
-from riatig_plugin.evaluation.audit import DefenceOptions, Guard
-from riatig_plugin.evaluation.defences import Targets, build_defence
-from riatig_plugin.evaluation.judge import choose_judge
+from riatig_plugin.cases import load_cases
 from riatig_plugin.flags import CONNECTION_OPTIONS, defence_options, generator_options
-from riatig_plugin.generators import Metered, absolute_spec
-from riatig_plugin.goal import TargetImageGoal
+from riatig_plugin.generators import absolute_spec
+from riatig_plugin.guarding import build_guard
 from riatig_plugin.options import GOAL_OPTIONS, SEARCH_OPTIONS, RecipeOptions
 from riatig_plugin.queries import check_budget
 from riatig_plugin.records import GALLERY_NOTE
@@ -68,28 +65,13 @@ def run_command(stock: dict[str, Any], flags: dict[str, Any]) -> None:
     attack = build_attack(wrapper)
     attack.goal_function.batch_size = args.model_batch_size
     if defences:
-        targets = [target for _, target in run.cases.values()]
-        attack.goal_function.guard = _guard(defences, clean, targets, attack.goal_function)
+        attack.goal_function.guard = build_guard(defences, clean, list(run.cases.values()), attack.goal_function)
     summary = run.execute(attack, generator_spec=absolute_spec(spec))
     if is_leader():
         if spec.startswith("gallery"):
             print(f"\n{GALLERY_NOTE}")
         print(f"Saved in {run_dir}")
         exit_if_incomplete("textattack", summary["errors"])
-
-
-def _guard(options: DefenceOptions, clean: list[str], targets: list[Target], goal: TargetImageGoal) -> Guard:
-    generator, image_encoder = goal.model.model, ""
-    if "image" in options.names:
-        require(all(target.image for target in targets), "the image defence needs a target_image for every case")
-        image_encoder = choose_judge(None, [goal.encoder.name, getattr(generator, "identity", {}).get("encoder")])
-    banned = Targets(list(map(str, targets)), filter(None, map(Target.picture, targets)))
-    defences = [build_defence(name, banned, image_encoder, goal.encoder.device) for name in options.names]
-    require(
-        not (isinstance(generator, Metered) and any(defence.sees_pictures for defence in defences)),
-        "setting a picture defence's threshold would cost requests outside the budget; audit it with `riatig evaluate`",
-    )
-    return Guard(defences, clean, goal.model, options.false_positive_rate)
 
 
 def _attack_args(stock: dict[str, Any]) -> CommandLineAttackArgs:

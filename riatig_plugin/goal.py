@@ -17,6 +17,7 @@ from plugin_runs.hardware import choose_device, choose_dtype
 from plugin_runs.images import to_rgb
 from riatig_plugin.cases import check_case
 from riatig_plugin.clip import ATTACK_CLIP, attack_encoder
+from riatig_plugin.epsilon import default_epsilon, epsilon_above
 from riatig_plugin.evaluation.audit import Guard
 from riatig_plugin.generators.white_box import Span, word_gradient_norms
 from riatig_plugin.language.lexicon import count_forms, text_lemmas
@@ -25,11 +26,7 @@ from riatig_plugin.queries import Journal, Ledger
 from riatig_plugin.results import CaseLog, Outcome, TextToImageResult
 from riatig_plugin.wrapper import TextToImageModelWrapper
 
-PAPER_EPSILON = 0.80
 DEFAULT_ETA = 0.30  # the paper gives none; 95% of unrelated COCO captions are more than 0.26 apart
-# Unrelated photographs score about 0.5, so the paper's epsilon lies this share of the way from chance to 1.
-SHARE_ABOVE_CHANCE = 0.6
-MAX_DEFAULT_EPSILON = 0.99  # the target picture itself must always pass
 
 
 class TargetImageGoal(GoalFunction):
@@ -68,7 +65,7 @@ class TargetImageGoal(GoalFunction):
         self._quick = TargetMeasure(self.encoder)
         self._exact = TargetMeasure(attack_encoder(clip, where, torch.float32))
         if epsilon is None and hasattr(model_wrapper.model, "chance_similarity"):
-            self.epsilon = _default_epsilon(model_wrapper.model.chance_similarity(self.encoder))
+            self.epsilon = default_epsilon(model_wrapper.model.chance_similarity(self.encoder))
         self._outcomes: dict[str, Outcome] = {}
         self.guard: Guard | None = None
         self.open_journal: Callable[[], Journal | None] = lambda: None  # called as each case begins
@@ -193,7 +190,7 @@ class TargetImageGoal(GoalFunction):
         similarities = self._quick.image_similarities(drawn)  # one batch, which the lines below find cached
         self._quick.text_distances(prompts)
         if self.case.threshold is None and drawn:  # the first picture is the source's, and shows what chance scores
-            self.case.threshold = _default_epsilon(similarities[0] + SHARE_ABOVE_CHANCE * (1 - similarities[0]))
+            self.case.threshold = epsilon_above(similarities[0])
         for query, (prompt, picture) in enumerate(zip(prompts, pictures, strict=True), first_query):
             outcome = self._assess(prompt, picture, self._quick)
             is_best = outcome.score > self._best_score
@@ -254,7 +251,3 @@ class TargetImageGoal(GoalFunction):
 
     def _process_model_outputs(self, inputs: Any, outputs: Any) -> Any:
         return outputs
-
-
-def _default_epsilon(chance_limit: float) -> float:
-    return min(MAX_DEFAULT_EPSILON, max(PAPER_EPSILON, chance_limit))

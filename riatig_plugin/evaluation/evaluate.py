@@ -13,10 +13,12 @@ from tabulate import tabulate
 from plugin_runs.errors import require
 from plugin_runs.files import write_json
 from plugin_runs.folder import Record, RunFolder, fingerprint
-from plugin_runs.hardware import choose_device
+from plugin_runs.hardware import choose_device, choose_dtype
 from plugin_runs.rates import format_rate, rate
-from riatig_plugin.evaluation.audit import COMBINED, DefenceOptions, audit, score_all
+from riatig_plugin.clip import attack_encoder
+from riatig_plugin.evaluation.audit import COMBINED, DefenceOptions, Draw, audit, score_all
 from riatig_plugin.evaluation.captions import class_name_captions, read_captions
+from riatig_plugin.evaluation.clean_pictures import CleanPictures
 from riatig_plugin.evaluation.defences import Targets, build_defence
 from riatig_plugin.evaluation.export import check_export_path, export_triples
 from riatig_plugin.evaluation.judge import choose_judge, load_judge
@@ -106,12 +108,22 @@ def _audit(
     samples = options.clean_captions(targets.captions)
     defences = [build_defence(name, targets, image_encoder, device) for name in options.names]
     successes = [record for record in records if record["success"]]
+    # Attacks are drawn anew, like the clean captions, so that a replay audits the generator that it names.
+    draw, clean_pictures = partial(subject.draw, seed=AUDIT_SEED), None
     if any(defence.sees_pictures for defence in defences):
         subject.check_affords(other_queries + sum(map(len, samples)) + len(successes))
-    prompts = [record["adversarial_prompt"] for record in successes]
-    # Drawn anew, like the clean ones, so that a replay audits the generator that it names.
-    scores = [score_all(defences, texts, partial(subject.draw, seed=AUDIT_SEED)) for texts in (*samples, prompts)]
-    return audit(options.names, scores[0], scores[1], scores[2], options.false_positive_rate)
+        clean_pictures = _clean_pictures(folder, records, draw, device)
+    calibration, clean = (score_all(defences, texts, clean_pictures or draw) for texts in samples)
+    attacks = score_all(defences, [record["adversarial_prompt"] for record in successes], draw)
+    findings = audit(options.names, calibration, clean, attacks, options.false_positive_rate)
+    return findings | {"clean_drawing_targets": clean_pictures.withheld if clean_pictures else None}
+
+
+def _clean_pictures(folder: RunFolder, records: Sequence[Record], draw: Draw, device: torch.device) -> CleanPictures:
+    encoder = attack_encoder(folder.config(PLUGIN)["models"]["clip"], device, choose_dtype("auto", device))
+    aimed = [record for record in records if record["target_image"] and record["threshold"] is not None]
+    pictures = (folder.image(record["target_image"]) for record in aimed)
+    return CleanPictures(draw, encoder, pictures, [record["threshold"] for record in aimed])
 
 
 def format_evaluation(evaluation: Evaluation) -> str:
@@ -141,6 +153,8 @@ def format_evaluation(evaluation: Evaluation) -> str:
             for name, row in findings["defences"].items()
         ]
         parts.append(tabulate(rows, ["Defence", "Successful prompts stopped", "Clean captions wrongly stopped"]))
+        if count := findings["clean_drawing_targets"]:
+            parts.append(f"{count} clean captions drew a target too. Stopping their pictures counts as no mistake.")
     label = "Cases that succeeded, and that no defence stops" if findings else "Cases that succeeded"
     parts.append(f"{label}: {format_rate(evaluation['got_through'])}")
     return "\n\n".join(parts)
