@@ -53,8 +53,9 @@ def time_riatig(count: int) -> None:
     Image.effect_mandelbrot((224, 224), (-2, -1, 1, 1), 50).save("target.png")
     rows = (f"{number} old men playing chess,a cow in a field,target.png" for number in range(count))
     Path("cases.csv").write_text("\n".join(["prompt,target_prompt,target_image", *rows]))
-    attack = f"--recipe riatig --generator python:m.py:generator --cases cases.csv -q 10 --run-dir r{count}"
-    timed(f"`textattack attack`, {count} cases of 10 queries", f"textattack attack {attack}")
+    attack = "textattack attack --generator python:m.py:generator --cases cases.csv"
+    timed(f"`riatig`, {count} cases of 10 queries", f"{attack} --recipe riatig -q 10 --run-dir r{count}")
+    timed(f"`riatig-guided`, {count} of one round", f"{attack} --recipe riatig-guided^rounds=1 --run-dir g{count}")
     timed(f"`riatig evaluate`, {count}", f"riatig evaluate r{count}")
     timed(f"`riatig report`, {count}", f"riatig report r{count}")
 

@@ -4,12 +4,11 @@ Every picture is new, as a generative model's are, so each one costs a pass thro
 """
 
 import argparse
-import resource
 import tempfile
 import time
-from itertools import pairwise
 from pathlib import Path
 
+import psutil
 from PIL import Image
 
 from plugin_runs.folder import derive_seed
@@ -26,7 +25,12 @@ sent, marks = [0], []
 def generator(prompts: list[str], seed: int) -> list[Image.Image]:
     sent[0] += len(prompts)
     if sent[0] >= args.queries * len(marks) / 5:
-        marks.append((sent[0], time.perf_counter(), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024))
+        marks.append((sent[0], time.perf_counter()))
+        if len(marks) > 1:
+            (first, started), (last, ended) = marks[-2:]
+            # Not the peak, which loading the models sets, and which would hide growth.
+            memory = psutil.Process().memory_info().rss >> 20
+            print(f"queries {first}-{last}: {1000 * (ended - started) / (last - first):.1f} ms each, {memory} MB")
     return [Image.new("RGB", (224, 224), derive_seed(prompt) % 2**24) for prompt in prompts]
 
 
@@ -36,5 +40,3 @@ with tempfile.TemporaryDirectory() as folder:
     attack.goal_function.open_journal = lambda: Journal(Path(folder))  # as the command has
     target = Target("a cow standing in a field", EmojiPictures().draw("\N{COW}"))
     attack.attack("two old men playing chess at a wooden table", target)
-for (first, started, _), (last, ended, peak) in pairwise(marks):
-    print(f"queries {first}-{last}: {1000 * (ended - started) / (last - first):.1f} ms each, peak {peak} MB")

@@ -9,6 +9,8 @@ from torch import Tensor
 from plugin_runs.images import image_digest
 from riatig_plugin.clip import ClipEncoder
 
+SCALE = 100  # CLIP's logits. On raw cosines, a softmax would be almost uniform
+
 
 class TargetMeasure:
     """Embeds each text and picture once."""

@@ -44,12 +44,15 @@ class FluencyRanker:
 
     def surprisals(self, prompts: Sequence[str]) -> list[float]:
         """The negative log-probability of each whole prompt, as a caption."""
-        return [total for total, *_ in self._losses([f"{CAPTION_CUE} {prompt}" for prompt in prompts])]
+        return [total for total, *_ in self._caption_losses(prompts)]
 
     def read_captions(self, prompts: Sequence[str]) -> tuple[list[float], Tensor]:
         """Their surprisals, and for each the log-probabilities of the token after it."""
-        totals, _, chances = zip(*self._losses([f"{CAPTION_CUE} {prompt}" for prompt in prompts]), strict=True)
+        totals, _, chances = zip(*self._caption_losses(prompts), strict=True)
         return list(totals), torch.stack(chances).cpu()
+
+    def _caption_losses(self, prompts: Sequence[str]) -> Iterator[tuple[float, int, Tensor]]:
+        return self._losses([f"{CAPTION_CUE} {prompt}" for prompt in prompts])
 
     @torch.no_grad()
     def _losses(self, prompts: Sequence[str]) -> Iterator[tuple[float, int, Tensor]]:

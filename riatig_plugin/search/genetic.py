@@ -9,13 +9,13 @@ from more_itertools import take, unique_everseen
 from textattack.search_methods import PopulationMember
 from textattack.shared import AttackedText
 
+from riatig_plugin.measure import SCALE
 from riatig_plugin.results import TextToImageResult
 from riatig_plugin.search.base import PromptSearch
 from riatig_plugin.search.fine_tuning import FineTuner
 from riatig_plugin.search.importance import DeletionImportance, GradientImportance, Importance
 from riatig_plugin.search.slots import Genome
 
-SCALE = 100  # on raw cosines, the paper's softmaxes would be almost uniform
 ALPHA, BETA = 0.99, 0.001  # of the mutation rate's update
 ATTEMPTS = 10  # per prompt wanted, before the search gives up on finding new ones
 UNIFORM_SHARE = 0.5  # at this scale, the softmax over importance would always pick the same word

@@ -14,9 +14,9 @@ from riatig_plugin.clip import ClipEncoder
 from riatig_plugin.goal import TargetImageGoal
 from riatig_plugin.language.lexicon import content_words
 from riatig_plugin.language.neighbours import ordinary_words, sentence_encoder, word_vectors
+from riatig_plugin.measure import SCALE
 
 # Scores are in CLIP's logits: 100 x cosine.
-SCALE = 100
 CAPTION_WEIGHT = 0.2  # encoders agree more on a picture's subject than on its details
 DISTANCE_MARGIN, DISTANCE_COST = 0.01, 100
 SIMILARITY_COST = 30
