@@ -232,9 +232,10 @@ def test_vilt_can_judge(attack_cases, tmp_path):
 
 
 def test_a_run_of_the_first_release_opens_and_continues(attack_cases, capsys):
-    attack_cases(TOY, "-q", 3, recipe="riatig^fine_tune=False")
+    first_search = "riatig^fine_tune=False,reword=False,confirmations=0,patience=0"
+    attack_cases(TOY, "-q", 3, recipe=first_search)
     config, folder = json.loads(Path("run/config.json").read_text()), RunFolder("run")
-    for name in ("recipe", "substitutes", "importance", "mutation", "fine_tune"):
+    for name in ("recipe", "substitutes", "importance", "mutation", "fine_tune", "reword", "confirmations", "patience"):
         del config["settings"][name]
     Path("run/config.json").write_text(
         json.dumps({k: v for k, v in config.items() if k not in ("eta", "generator_spec", "planned_cases")})
@@ -246,4 +247,4 @@ def test_a_run_of_the_first_release_opens_and_continues(attack_cases, capsys):
     with pytest.raises(SystemExit):
         attack_cases(TOY, "-q", 3)
     assert "fine_tune was False" in capsys.readouterr().err
-    assert len(attack_cases(TOY, "-q", 3, recipe="riatig^fine_tune=False")) == 3
+    assert len(attack_cases(TOY, "-q", 3, recipe=first_search)) == 3
