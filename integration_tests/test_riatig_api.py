@@ -17,7 +17,7 @@ from plugin_runs.errors import InputError
 from plugin_runs.folder import RunFolder
 from riatig_plugin.generators import images_api, load_generator
 
-UNCONFIRMED = "riatig^confirmations=0"  # so that a repeated prompt can only be a retry
+UNCONFIRMED = "riatig^confirmations=0,patience=0"  # so that a repeated prompt can only be a retry
 KEY = "sk-test-0123456789"
 
 

@@ -46,8 +46,8 @@ def test_finds_a_caption_in_a_few_queries_and_confirms_it():
     prompt, case = result.perturbed_text(), result.perturbed_result.case
     assert isinstance(result, SuccessfulAttackResult) and is_caption(prompt.split())
     assert not {"cow", "cows", "grazing", "graze", "farm", "farms"} & set(" ".join(generator.prompts).split())
-    assert len({seed for prompts, seed in generator.calls if prompts == [prompt]}) == 4
-    assert result.num_queries == case.queries_to_success == len(generator.prompts) <= 15
+    assert len({seed for prompts, seed in generator.calls if prompts == [prompt]}) == 4 + 2  # with its retest
+    assert result.num_queries == case.queries_to_success + 2 == len(generator.prompts) <= 15
     assert case.adversarial_set[0]["perplexity"] < 400
 
 
