@@ -7,11 +7,16 @@ import os
 import random
 import signal
 import sys
+import threading
 import time
 
 import torch
+from tqdm import tqdm
 
 torch.set_num_threads(1)  # a fork cannot use its parent's thread pool
+# Forks would share tqdm's own lock, and one that is killed while it holds it would block all the others for ever.
+tqdm.set_lock(threading.RLock())
+tqdm.monitor_interval = 0  # its thread could hold the lock at the moment of a fork
 plugin, kills, *arguments, folder = sys.argv[1:]
 if plugin == "apt":
     from apt_plugin.cli import main
