@@ -58,6 +58,9 @@ class PromptSearch(PopulationBasedSearch):
         texts = (self._as_text(prompt) for prompt in prompts)
         return [PopulationMember(text, edits=[(text, before)]) for text in texts if text.words]
 
+    def mutable_indices(self, text: AttackedText) -> list[int]:
+        return sorted(self.get_indices_to_order(text)[1])
+
     def allowed(self, members: Members) -> Members:
         # Constraints run edit by edit. Embedding all the texts first is several times faster.
         self.goal_function.text_distances([text.text for member in members for text, _ in member.edits])

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 from more_itertools import take, unique_everseen
 from textattack.search_methods import PopulationMember
-from textattack.shared import AttackedText
 
 from riatig_plugin.measure import SCALE
 from riatig_plugin.results import TextToImageResult
@@ -76,7 +75,7 @@ class GeneticSearch(PromptSearch):
     def _evolve(self, initial_result: TextToImageResult) -> str:
         """Run the generations, and say why they ended."""
         founder = PopulationMember(self.source, initial_result, genome=Genome.of(self.source))
-        if not self._mutable_indices(self.source):
+        if not self.mutable_indices(self.source):
             return "no_mutable_words"
         self._measure(founder)
         elite, rate = [founder], self.mutation_rate
@@ -125,7 +124,7 @@ class GeneticSearch(PromptSearch):
     def _measure(self, member: PopulationMember) -> None:
         if not self.is_over:
             owners = member.genome.owners
-            self._importance.measure(member, sorted({owners[i] for i in self._mutable_indices(member.attacked_text)}))
+            self._importance.measure(member, sorted({owners[i] for i in self.mutable_indices(member.attacked_text)}))
 
     def _crossover(self, first: PopulationMember, second: PopulationMember) -> PopulationMember:
         """Uniform, slot by slot."""
@@ -139,7 +138,7 @@ class GeneticSearch(PromptSearch):
     def _perturb(self, member: PopulationMember, original_result: Any, **kwargs: Any) -> PopulationMember | None:
         """Mutate one word, chosen by importance. `edits` lists the steps that the constraints have yet to check."""
         text, genome = member.attacked_text, member.genome
-        indices = self._mutable_indices(text)
+        indices = self.mutable_indices(text)
         if not indices:
             return None
         owners = genome.owners
@@ -156,9 +155,6 @@ class GeneticSearch(PromptSearch):
         before, after = (" ".join(version.slots[owners[index]]) for version in (genome, mutated))
         self._mutated_from.setdefault(after, before)
         return PopulationMember(mutated_text, genome=mutated, edits=[*member.edits, (variant, text)])
-
-    def _mutable_indices(self, text: AttackedText) -> list[int]:
-        return sorted(self.get_indices_to_order(text)[1])
 
 
 def _unchanged(member: PopulationMember) -> PopulationMember:

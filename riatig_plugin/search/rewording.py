@@ -25,7 +25,7 @@ def subtler_wordings(search: PromptSearch, text: AttackedText) -> list[str]:
 def _rewordings(search: PromptSearch, text: AttackedText) -> list[str]:
     """The source's words put back, and further mutations that misspell nothing."""
     variants = [" ".join(words) for words in _restorations(text.text.split(), search.source.text.split())]
-    if indices := sorted(search.get_indices_to_order(text)[1]):
+    if indices := search.mutable_indices(text):
         for index in random.choices(indices, k=MUTATIONS):
             variants += [variant.text for variant in search.transformation(text, indices_to_modify=[index])]
     allowed = {*misspelt_words(text.text), *misspelt_words(search.source.text)}
