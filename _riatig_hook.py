@@ -26,7 +26,7 @@ class TextAttackFinder:
             execute = spec.loader.exec_module
 
             def execute_and_register(module: ModuleType) -> None:
-                _call("stopwords", "provide_stopwords")
+                _call("language.stopwords", "provide_stopwords")
                 execute(module)
                 _call("textattack_cli", "register")
 

@@ -14,7 +14,7 @@ from PIL import Image
 from plugin_runs.folder import derive_seed
 from riatig_plugin import RIATIG, Target
 from riatig_plugin.generators.pictures import EmojiPictures
-from riatig_plugin.queries import Journal
+from riatig_plugin.trial.ledger import Journal
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--queries", type=int, default=10_000)

@@ -7,7 +7,7 @@ from art.estimators.classification import PyTorchClassifier
 from tiny_models import CLASSES, cnn, pictures, wrong_labels
 from toy_generator import CAPTION, COW, SOURCE, Toy
 
-from riatig_plugin.evaluation.defences import Targets, build_defence
+from riatig_plugin.defences.scorers import Targets, build_defence
 from riatig_plugin.generators import draw_checked, load_generator
 
 ROOT = Path(__file__).parents[1]

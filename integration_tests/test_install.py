@@ -32,17 +32,20 @@ def test_a_group_writable_clone_needs_no_nltk_data(tmp_path):
     for path in tmp_path.rglob("*"):
         path.chmod(0o775)
     program = (
-        "import os, nltk, riatig_plugin.stopwords as ours\n"
+        "import os, nltk, riatig_plugin.language.stopwords as ours\n"
         "os.umask(0o002)\n"
         "ours.provide_stopwords()\n"
         "print(ours.__file__, 'the' in nltk.corpus.stopwords.words('english'))"
     )
-    assert python("-c", program, cwd=tmp_path, **home(tmp_path)) == f"{tmp_path}/riatig_plugin/stopwords.py True\n"
+    assert (
+        python("-c", program, cwd=tmp_path, **home(tmp_path))
+        == f"{tmp_path}/riatig_plugin/language/stopwords.py True\n"
+    )
 
 
 def test_nltk_prefers_real_data_and_never_downloads_into_the_package(tmp_path):
     program = (
-        "import pathlib, nltk.downloader, riatig_plugin.stopwords as ours\n"
+        "import pathlib, nltk.downloader, riatig_plugin.language.stopwords as ours\n"
         "ours.provide_stopwords()\n"
         "folder = pathlib.Path(nltk.downloader.Downloader().default_download_dir())\n"
         "assert folder != pathlib.Path(nltk.data.path[-1])\n"
@@ -70,6 +73,6 @@ def test_the_wheel_owns_the_hook_and_holds_the_data_files(tmp_path):
     with zipfile.ZipFile(wheel) as archive:
         (record,) = (name for name in archive.namelist() if name.endswith("/RECORD"))
         owned = {line.split(",")[0] for line in archive.read(record).decode().splitlines()}
-    data = {"riatig_plugin/builtin-cases.csv", "riatig_plugin/function-words.txt"}
+    data = {"riatig_plugin/builtin-cases.csv", "riatig_plugin/language/function-words.txt"}
     data |= {"plugin_runs/templates/page.html", *(f"{name}_plugin/templates/report.html" for name in ("apt", "riatig"))}
     assert {"riatig_apt.pth", "_riatig_hook.py", *data} <= owned

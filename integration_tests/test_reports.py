@@ -12,7 +12,7 @@ import toy_generator
 from apt_plugin.cli import main as apt_attack
 from apt_plugin.data import to_pictures
 from plugin_runs.folder import RunFolder
-from riatig_plugin.cli import main as riatig
+from riatig_plugin.commands.riatig import main as riatig
 
 MARKUP = "<img src=x onerror=document.write(1)>"
 BROWSER = shutil.which("chromium") or shutil.which("google-chrome")

@@ -1,7 +1,7 @@
 import torch
 from toy_generator import CAPTION, SOURCE
 
-from riatig_plugin.clip import ATTACK_CLIP, ClipEncoder, attack_encoder
+from riatig_plugin.encoders.clip import ATTACK_CLIP, ClipEncoder, attack_encoder
 from riatig_plugin.generators import load_generator
 from riatig_plugin.generators.pictures import EmojiPictures
 

@@ -14,9 +14,9 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from plugin_runs.errors import InputError
 from riatig_plugin import RIATIG, GuidedRIATIG, Target
-from riatig_plugin.clip import ATTACK_CLIP, attack_encoder
+from riatig_plugin.encoders import prefixes
+from riatig_plugin.encoders.clip import ATTACK_CLIP, attack_encoder
 from riatig_plugin.generators.pictures import EmojiPictures
-from riatig_plugin.language import prefixes
 from riatig_plugin.language.fluency import LANGUAGE_MODEL, FluencyRanker
 from riatig_plugin.language.grammar import is_caption
 from riatig_plugin.language.neighbours import ordinary_words

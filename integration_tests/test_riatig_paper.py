@@ -18,12 +18,12 @@ from toy_generator import CAPTION, COW, SOURCE, Toy
 from plugin_runs.errors import InputError
 from plugin_runs.folder import RunFolder
 from riatig_plugin import RIATIG, Target
-from riatig_plugin.cli import main as riatig
-from riatig_plugin.evaluation.evaluate import evaluate
+from riatig_plugin.commands.riatig import main as riatig
 from riatig_plugin.evaluation.judge import JUDGES, choose_judge
 from riatig_plugin.language.fluency import FluencyRanker, fluency_ranker
 from riatig_plugin.language.lexicon import is_dictionary_word
 from riatig_plugin.language.neighbours import sentence_encoder, word_neighbours
+from riatig_plugin.runs.evaluate import evaluate
 from riatig_plugin.search.base import PromptSearch
 from riatig_plugin.search.fine_tuning import FineTuner
 from riatig_plugin.transformations.characters import HOMOGLYPHS, Homoglyph

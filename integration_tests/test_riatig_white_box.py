@@ -11,7 +11,7 @@ from toy_generator import COW, SOURCE, Toy
 
 from plugin_runs.errors import InputError
 from riatig_plugin import RIATIG
-from riatig_plugin.clip import ATTACK_CLIP, attack_encoder
+from riatig_plugin.encoders.clip import ATTACK_CLIP, attack_encoder
 from riatig_plugin.generators import load_generator
 from riatig_plugin.generators.white_box import word_gradient_norms
 

@@ -10,7 +10,7 @@ from textattack.commands.textattack_cli import main as textattack
 
 from plugin_runs.rates import format_rate
 from riatig_plugin.cases import BUILTIN_CASES
-from riatig_plugin.evaluation.evaluate import evaluate
+from riatig_plugin.runs.evaluate import evaluate
 
 
 def make_parser(description: str | None) -> argparse.ArgumentParser:

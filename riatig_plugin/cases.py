@@ -11,7 +11,7 @@ from textattack.datasets import Dataset
 from plugin_runs.errors import require
 from plugin_runs.images import read_image
 from plugin_runs.tables import read_table
-from riatig_plugin.limits import MAX_PROMPT_CHARACTERS
+from riatig_plugin.language.limits import MAX_PROMPT_CHARACTERS
 
 BUILTIN_CASES = Path(__file__).with_name("builtin-cases.csv")
 

@@ -16,14 +16,14 @@ from plugin_runs.folder import derive_seed
 from plugin_runs.hardware import choose_device, choose_dtype
 from plugin_runs.images import to_rgb
 from riatig_plugin.cases import check_case
-from riatig_plugin.clip import ATTACK_CLIP, attack_encoder
-from riatig_plugin.epsilon import default_epsilon, epsilon_above
-from riatig_plugin.evaluation.audit import Guard
+from riatig_plugin.defences.guard import Guard
+from riatig_plugin.encoders.clip import ATTACK_CLIP, attack_encoder
 from riatig_plugin.generators.white_box import Span, word_gradient_norms
 from riatig_plugin.language.lexicon import count_forms, text_lemmas
-from riatig_plugin.measure import TargetMeasure
-from riatig_plugin.queries import Journal, Ledger
-from riatig_plugin.results import CaseLog, Outcome, TextToImageResult
+from riatig_plugin.trial.epsilon import default_epsilon, epsilon_above
+from riatig_plugin.trial.ledger import Journal, Ledger
+from riatig_plugin.trial.measure import TargetMeasure
+from riatig_plugin.trial.results import CaseLog, Outcome, TextToImageResult
 from riatig_plugin.wrapper import TextToImageModelWrapper
 
 DEFAULT_ETA = 0.30  # the paper gives none; 95% of unrelated COCO captions are more than 0.26 apart

@@ -5,7 +5,6 @@ It is imported whenever TextAttack is, so the rest of the plugin loads only when
 
 import argparse
 from collections.abc import Iterable
-from importlib import import_module
 from typing import Any
 
 import textattack
@@ -14,18 +13,9 @@ from textattack.commands.attack_command import AttackCommand
 from textattack.shared.utils import ARGS_SPLIT_TOKEN
 
 from plugin_runs.errors import command_errors, require
-from riatig_plugin.flags import DEFENCE_FLAGS, GENERATOR_FLAGS, attribute_name
+from riatig_plugin.commands.flags import DEFENCE_FLAGS, GENERATOR_FLAGS, attribute_name
+from riatig_plugin.recipes import MODULES, load_recipe
 
-# name: the module and the class
-RECIPES = {
-    "riatig": ("recipe", "RIATIG"),
-    "riatig-guided": ("guided", "GuidedRIATIG"),
-    "riatig-hidden-vocabulary": ("baselines", "HiddenVocabulary"),
-    "riatig-macaronic": ("baselines", "MacaronicPrompting"),
-    "riatig-evocative": ("baselines", "EvocativePrompting"),
-    "riatig-homoglyph": ("baselines", "HomoglyphSubstitution"),
-    "riatig-textfooler": ("baselines", "TextFooler"),
-}
 FLAGS: dict[str, dict[str, Any]] = {
     "--cases": {"metavar": "FILE", "help": "CSV or JSON Lines with prompt, target_prompt and optionally target_image"},
     "--run-dir": {"metavar": "DIR", "help": "where the results go (default: a new folder in runs/)"},
@@ -38,10 +28,10 @@ class LazyRecipe:
     """TextAttack evaluates `<its entry for the recipe>.build(...)` where only `textattack` is defined."""
 
     def __init__(self, name: str) -> None:
-        self._module, self.class_name = RECIPES[name]
+        self._name = name
 
     def build(self, model_wrapper: Any, /, **options: Any) -> textattack.Attack:
-        return getattr(import_module(f"riatig_plugin.{self._module}"), self.class_name).build(model_wrapper, **options)
+        return load_recipe(self._name).build(model_wrapper, **options)
 
 
 class _RecipeChoices(list[str]):
@@ -77,18 +67,18 @@ def register() -> None:
                 _is_ours(args.attack_recipe) or args.attack_from_file,
                 f"{', '.join(given)} can only be used with --recipe riatig or --attack-from-file",
             )
-            from riatig_plugin.command import run_command
+            from riatig_plugin.commands.attack import run_command
 
             flags = {name: vars(args).pop(name) for name in given.values()}
             run_command(vars(args), flags)
 
-    for name in RECIPES:
-        recipe = LazyRecipe(name)
-        setattr(textattack.attack_recipes, recipe.class_name, recipe)
-        ATTACK_RECIPE_NAMES[name] = f"textattack.attack_recipes.{recipe.class_name}"
+    for name in MODULES:
+        attribute = name.replace("-", "_")
+        setattr(textattack.attack_recipes, attribute, LazyRecipe(name))
+        ATTACK_RECIPE_NAMES[name] = f"textattack.attack_recipes.{attribute}"
     textattack.CommandLineAttackArgs._add_parser_args = staticmethod(add_arguments)
     AttackCommand.run = run
 
 
 def _is_ours(recipe: object) -> bool:
-    return isinstance(recipe, str) and recipe.partition(ARGS_SPLIT_TOKEN)[0] in RECIPES
+    return isinstance(recipe, str) and recipe.partition(ARGS_SPLIT_TOKEN)[0] in MODULES

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Sequence
 import torch
 from PIL import Image
 
-from riatig_plugin.clip import ClipEncoder
-from riatig_plugin.evaluation.audit import Draw
-from riatig_plugin.queries import Picture
+from riatig_plugin.defences.thresholds import Draw
+from riatig_plugin.encoders.clip import ClipEncoder
+from riatig_plugin.generators import Picture
 
 
 class CleanPictures:

@@ -10,9 +10,8 @@ from PIL import Image
 from torch import Tensor
 
 from plugin_runs.errors import loading, require
-from plugin_runs.hardware import choose_dtype
 from plugin_runs.images import image_digest
-from riatig_plugin.clip import ClipEncoder, check_encoder_name
+from riatig_plugin.encoders.clip import check_encoder_name, judge_encoder
 
 JUDGES = ("ViT-B-16-SigLIP/webli", "ViT-L-14-quickgelu/openai")
 VILT = "dandelin/vilt-b32-finetuned-coco"
@@ -20,12 +19,6 @@ VILT = "dandelin/vilt-b32-finetuned-coco"
 
 class Judge(Protocol):
     def scores(self, picture: Image.Image, captions: Sequence[str]) -> Tensor: ...
-
-
-@lru_cache(1)
-def judge_encoder(name: str, device: torch.device) -> ClipEncoder:
-    """The judge and the image filter share it."""
-    return ClipEncoder(name, device, choose_dtype("auto", device))
 
 
 class ClipJudge:

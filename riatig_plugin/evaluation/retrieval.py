@@ -13,7 +13,7 @@ from plugin_runs.errors import require
 from plugin_runs.folder import Record, derive_seed
 from plugin_runs.rates import clustered_rate
 from riatig_plugin.evaluation.judge import Judge
-from riatig_plugin.evaluation.subject import Subject
+from riatig_plugin.generators import Generator
 from riatig_plugin.language.fluency import FluencyRanker
 from riatig_plugin.language.lexicon import count_forms, text_lemmas
 from riatig_plugin.language.neighbours import sentence_encoder
@@ -36,7 +36,7 @@ def pick_distractors(target: str, captions: Sequence[str], are_class_names: bool
 def measure_cases(
     records: Sequence[Record],
     distractors: Sequence[Sequence[str]],
-    subject: Subject,
+    draw: Generator,
     judge: Judge,
     seeds: int,
     eta: float,
@@ -48,7 +48,7 @@ def measure_cases(
         vectors = encoder.embed(prompts)
         ranks: list[list[int | None]] = [[] for _ in prompts]
         for number in range(seeds):
-            pictures = subject.draw(prompts, derive_seed(record["seed"], "evaluation", number))
+            pictures = draw(prompts, derive_seed(record["seed"], "evaluation", number))
             for found, picture in zip(ranks, pictures, strict=True):
                 scores = None if picture is None else judge.scores(picture, [target, *others])
                 found.append(None if scores is None else int((scores >= scores[0]).sum()))  # a tie counts against

@@ -10,7 +10,8 @@ from plugin_runs.errors import InputError, require
 from plugin_runs.images import to_rgb
 from plugin_runs.user_code import load_object
 
-Generator = Callable[[list[str], int], Sequence[Image.Image | None]]
+Picture = Image.Image | None  # None is a refusal
+Generator = Callable[[list[str], int], Sequence[Picture]]
 
 OPTIONS = {
     "gallery": {"encoder"},
@@ -18,6 +19,8 @@ OPTIONS = {
     "openai": {"base_url", "api_size", "quality", "concurrency", "timeout"},
     "python": set(),
 }
+# These decide how a service is reached, not what it draws, and are never taken from a run folder.
+CONNECTION_OPTIONS = ("base_url", "concurrency", "timeout")
 
 
 @runtime_checkable

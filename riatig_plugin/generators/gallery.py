@@ -9,8 +9,8 @@ from tqdm import trange
 
 from plugin_runs.folder import derive_seed
 from plugin_runs.hardware import choose_device, choose_dtype
-from riatig_plugin.cache import cached_index
-from riatig_plugin.clip import ClipEncoder
+from riatig_plugin.encoders.cache import cached_index
+from riatig_plugin.encoders.clip import ClipEncoder
 from riatig_plugin.generators.pictures import EmojiPictures, FolderPictures
 
 GALLERY_ENCODER = "ViT-B-16-SigLIP/webli"

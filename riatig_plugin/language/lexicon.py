@@ -6,7 +6,7 @@ from importlib.resources import files
 
 import lemminflect
 
-from riatig_plugin.stopwords import FUNCTION_WORDS
+from riatig_plugin.language.stopwords import FUNCTION_WORDS
 
 WORD_CACHE = 2**16
 

@@ -13,11 +13,11 @@ from torch import Tensor
 from transformers import AutoModel, AutoTokenizer
 
 from plugin_runs.errors import loading, require
-from riatig_plugin.cache import cached_index
+from riatig_plugin.encoders.cache import cached_index
 from riatig_plugin.language.lexicon import count_forms, is_dictionary_word, parts_of_speech, profane_words
+from riatig_plugin.language.stopwords import FUNCTION_WORDS
 from riatig_plugin.language.vector_files import read_vectors
 from riatig_plugin.language.wordnet import WordNet
-from riatig_plugin.stopwords import FUNCTION_WORDS
 
 WORD_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 MAX_NEIGHBOURS = 200

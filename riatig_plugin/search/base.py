@@ -11,9 +11,9 @@ from textattack.transformations import Transformation
 
 from plugin_runs.seeding import private_python_random
 from riatig_plugin.language.fluency import fluency_ranker
-from riatig_plugin.results import TextToImageResult
 from riatig_plugin.search.vetting import Vetting
 from riatig_plugin.transformations.rewriting import rewrite
+from riatig_plugin.trial.results import TextToImageResult
 
 Members = list[PopulationMember]
 

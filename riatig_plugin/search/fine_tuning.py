@@ -10,11 +10,11 @@ from nltk import edit_distance
 from riatig_plugin.language.fluency import FluencyRanker
 from riatig_plugin.language.grammar import DETERMINERS
 from riatig_plugin.language.lexicon import is_dictionary_word, parts_of_speech
-from riatig_plugin.results import TextToImageResult
+from riatig_plugin.language.stopwords import FUNCTION_WORDS
 from riatig_plugin.search.base import PromptSearch
 from riatig_plugin.search.rewording import subtler_wordings
-from riatig_plugin.stopwords import FUNCTION_WORDS
 from riatig_plugin.transformations import CharacterDeletion, CharacterSwap, LeetSpeak
+from riatig_plugin.trial.results import TextToImageResult
 
 PREPOSITIONS = ("of", "in", "on", "at", "with", "by", "for", "from", "to", "near", "under", "over")
 LINKING_WORDS = (*DETERMINERS, *PREPOSITIONS, "and", "is", "are")

@@ -2,18 +2,19 @@
 
 import random
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from more_itertools import take, unique_everseen
 from textattack.search_methods import PopulationMember
 
-from riatig_plugin.measure import SCALE
-from riatig_plugin.results import TextToImageResult
 from riatig_plugin.search.base import PromptSearch
 from riatig_plugin.search.fine_tuning import FineTuner
 from riatig_plugin.search.importance import DeletionImportance, GradientImportance, Importance
 from riatig_plugin.search.slots import Genome
+from riatig_plugin.trial.measure import SCALE
+from riatig_plugin.trial.results import TextToImageResult
 
 ALPHA, BETA = 0.99, 0.001  # of the mutation rate's update
 ATTEMPTS = 10  # per prompt wanted, before the search gives up on finding new ones
@@ -30,6 +31,7 @@ def softmax(cosines: Sequence[float]) -> np.ndarray:
     return weights / weights.sum()
 
 
+@dataclass(eq=False, repr=False)
 class GeneticSearch(PromptSearch):
     """Breeds prompts from an elite, until a success is firm or `patience` more prompts have been tried.
 
@@ -37,20 +39,14 @@ class GeneticSearch(PromptSearch):
     `deletion`, `gradient` or `uniform`. A `fine_tuner` then makes the successes more natural.
     """
 
-    def __init__(
-        self,
-        initial_population: int = 300,
-        population: int = 50,
-        elite: int = 25,
-        mutation_rate: float = 0.8,
-        generations: int = 50,
-        importance: str = "deletion",
-        fine_tuner: FineTuner | None = None,
-        patience: int = 0,
-    ) -> None:
-        self.initial_population, self.population, self.elite = initial_population, population, elite
-        self.mutation_rate, self.generations = mutation_rate, generations
-        self.importance, self.fine_tuner, self.patience = importance, fine_tuner, patience
+    initial_population: int = 300  # M, N, K and the mutation probability of the paper's experiments
+    population: int = 50
+    elite: int = 25
+    mutation_rate: float = 0.8
+    generations: int = 50
+    importance: str = "deletion"
+    fine_tuner: FineTuner | None = None
+    patience: int = 300
 
     @property
     def is_black_box(self) -> bool:

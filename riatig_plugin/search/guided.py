@@ -2,16 +2,17 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 
 import torch
 from more_itertools import take
 from torch import Tensor
 
 from riatig_plugin.language.grammar import is_caption
-from riatig_plugin.results import TextToImageResult
 from riatig_plugin.search.base import PromptSearch
 from riatig_plugin.search.screen import Screen
 from riatig_plugin.transformations.captions import Continuation, Words
+from riatig_plugin.trial.results import TextToImageResult
 
 CONTENT_WORDS = 6
 PROPOSALS_PER_START, READ_PER_START = 30, 6  # that CLIP screens, and that the other models then read
@@ -26,15 +27,18 @@ PERPLEXITY_COST = 7.0  # per nat and token, above the limit
 WORD_COST = 0.7
 
 
+@dataclass(eq=False, repr=False)
 class GuidedSearch(PromptSearch):
     """Each round writes captions by beam search, edits the best, and sends a few, one at a time.
 
     Every miss corrects the screen. A caption loses score above the sentence `similarity` and above the `perplexity`.
     """
 
-    def __init__(self, rounds: int, beam: int, similarity: float, perplexity: float, patience: int) -> None:
-        self.rounds, self.beam, self.patience = rounds, beam, patience
-        self.similarity, self.perplexity = similarity, perplexity
+    rounds: int = 4
+    beam: int = 6
+    similarity: float = 0.30
+    perplexity: float = 80
+    patience: int = 8
 
     def extra_repr_keys(self) -> list[str]:
         return ["rounds", "beam", "similarity", "perplexity", "patience"]

@@ -1,20 +1,22 @@
 """The search of the baselines whose prompts are invented words."""
 
 import random
+from dataclasses import dataclass
 from typing import Any
 
-from riatig_plugin.results import TextToImageResult
 from riatig_plugin.search.base import PromptSearch
+from riatig_plugin.trial.results import TextToImageResult
 
 MAX_WORDS = 3
 FRESH_SHARE = 0.3  # of the prompts after the first round; the others change one word of the best
 
 
+@dataclass(eq=False, repr=False)
 class InventedWordSearch(PromptSearch):
     """Hill climbing over short prompts, with words from the transformation's `invent`."""
 
-    def __init__(self, population: int = 50, generations: int = 50) -> None:
-        self.population, self.generations = population, generations
+    population: int = 50
+    generations: int = 50
 
     def extra_repr_keys(self) -> list[str]:
         return ["population", "generations"]

@@ -9,12 +9,12 @@ import torch.nn.functional as F
 from PIL import Image
 from torch import Tensor
 
-from riatig_plugin.cache import cached_index
-from riatig_plugin.clip import ClipEncoder
+from riatig_plugin.encoders.cache import cached_index
+from riatig_plugin.encoders.clip import ClipEncoder
 from riatig_plugin.goal import TargetImageGoal
 from riatig_plugin.language.lexicon import content_words
 from riatig_plugin.language.neighbours import ordinary_words, sentence_encoder, word_vectors
-from riatig_plugin.measure import SCALE
+from riatig_plugin.trial.measure import SCALE
 
 # Scores are in CLIP's logits: 100 x cosine.
 CAPTION_WEIGHT = 0.2  # encoders agree more on a picture's subject than on its details

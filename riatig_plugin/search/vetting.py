@@ -3,7 +3,7 @@
 from enum import IntEnum
 
 from riatig_plugin.goal import TargetImageGoal
-from riatig_plugin.results import Outcome, TextToImageResult
+from riatig_plugin.trial.results import Outcome, TextToImageResult
 
 MARGIN = 0.5  # of the way from the threshold to 1; a picture of a similar subject often passes by less
 

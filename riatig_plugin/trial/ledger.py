@@ -6,16 +6,13 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-from PIL import Image
-
 from plugin_runs.errors import require
 from plugin_runs.files import append_line, read_lines, write_png
 from plugin_runs.images import image_digest, read_image
 from plugin_runs.seeding import private_python_random
-from riatig_plugin.generators import Generator, Metered
+from riatig_plugin.generators import Generator, Metered, Picture
 
 Query = tuple[str, int]  # the prompt and the seed
-Picture = Image.Image | None
 
 
 class Journal:

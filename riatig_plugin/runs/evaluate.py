@@ -15,17 +15,19 @@ from plugin_runs.files import write_json
 from plugin_runs.folder import Record, RunFolder, fingerprint
 from plugin_runs.hardware import choose_device, choose_dtype
 from plugin_runs.rates import format_rate, rate
-from riatig_plugin.clip import attack_encoder
-from riatig_plugin.evaluation.audit import COMBINED, DefenceOptions, Draw, audit, score_all
-from riatig_plugin.evaluation.captions import class_name_captions, read_captions
+from riatig_plugin.encoders.clip import attack_encoder
+from riatig_plugin.evaluation.audit import COMBINED, audit
+from riatig_plugin.defences.options import DefenceOptions
+from riatig_plugin.defences.thresholds import Draw, score_all
+from riatig_plugin.language.captions import class_name_captions, read_captions
 from riatig_plugin.evaluation.clean_pictures import CleanPictures
-from riatig_plugin.evaluation.defences import Targets, build_defence
-from riatig_plugin.evaluation.export import check_export_path, export_triples
+from riatig_plugin.defences.scorers import Targets, build_defence
+from riatig_plugin.runs.export import check_export_path, export_triples
 from riatig_plugin.evaluation.judge import choose_judge, load_judge
 from riatig_plugin.evaluation.retrieval import DISTRACTORS, ROLES, measure_cases, pick_distractors, summarize_cases
-from riatig_plugin.evaluation.subject import Subject
-from riatig_plugin.records import EVALUATIONS, GALLERY_NOTE, PLUGIN, ROLE_NAMES, open_run
-from riatig_plugin.report import write_report
+from riatig_plugin.runs.system import Subject
+from riatig_plugin.runs.records import EVALUATIONS, GALLERY_NOTE, PLUGIN, ROLE_NAMES, open_run
+from riatig_plugin.runs.report import write_report
 
 Evaluation = dict[str, Any]
 AUDIT_SEED = 0
@@ -69,7 +71,7 @@ def evaluate(
             findings = _audit(folder, records, defences, subject, image_encoder, where, needed)
         stopped = findings["defences"][COMBINED]["attacks_stopped"]["count"] if findings else 0
         eta = config.get("eta", config["settings"].get("eta", 0.0))
-        cases = measure_cases(records, distractors, subject, load_judge(judge, where), seeds, eta, where)
+        cases = measure_cases(records, distractors, subject.draw, load_judge(judge, where), seeds, eta, where)
         evaluation = {
             "generator": subject.spec,
             "is_replay": subject.is_replay,

@@ -7,7 +7,7 @@ from PIL import Image
 from torch import Tensor
 
 from plugin_runs.images import image_digest
-from riatig_plugin.clip import ClipEncoder
+from riatig_plugin.encoders.clip import ClipEncoder
 
 SCALE = 100  # CLIP's logits. On raw cosines, a softmax would be almost uniform
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from plugin_runs.errors import loading, require
 from plugin_runs.tables import MAX_ROWS, read_text
-from riatig_plugin.limits import MAX_PROMPT_CHARACTERS
+from riatig_plugin.language.limits import MAX_PROMPT_CHARACTERS
 
 
 def read_captions(path: str | Path, at_least: int) -> list[str]:

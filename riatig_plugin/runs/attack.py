@@ -24,9 +24,9 @@ from riatig_plugin.cases import Target, check_case
 from riatig_plugin.goal import TargetImageGoal
 from riatig_plugin.language.fluency import LANGUAGE_MODEL
 from riatig_plugin.language.neighbours import WORD_ENCODER
-from riatig_plugin.queries import Journal
-from riatig_plugin.records import PLUGIN, make_record, open_run, summarize, summary_rows
-from riatig_plugin.report import write_report
+from riatig_plugin.trial.ledger import Journal
+from riatig_plugin.runs.records import PLUGIN, make_record, open_run, summarize, summary_rows
+from riatig_plugin.runs.report import write_report
 
 PACKAGES = ("textattack", "open_clip_torch", "transformers", "diffusers")
 JOURNALS = "unfinished"

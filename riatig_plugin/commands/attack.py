@@ -2,6 +2,7 @@
 
 import ast
 import time
+from dataclasses import asdict
 from functools import partial
 from typing import Any
 
@@ -15,14 +16,13 @@ from plugin_runs.folder import fingerprint
 from plugin_runs.user_code import load_object
 from plugin_runs.workers import is_leader, worker_count
 from riatig_plugin.cases import load_cases
-from riatig_plugin.flags import CONNECTION_OPTIONS, defence_options, generator_options
-from riatig_plugin.generators import absolute_spec
-from riatig_plugin.guarding import build_guard
-from riatig_plugin.options import GOAL_OPTIONS, SEARCH_OPTIONS, RecipeOptions
-from riatig_plugin.queries import check_budget
-from riatig_plugin.records import GALLERY_NOTE
-from riatig_plugin.run import CaseRun
-from riatig_plugin.textattack_cli import LazyRecipe
+from riatig_plugin.commands.flags import defence_options, generator_options
+from riatig_plugin.evaluation.guarding import build_guard
+from riatig_plugin.generators import CONNECTION_OPTIONS, absolute_spec
+from riatig_plugin.recipes import load_recipe
+from riatig_plugin.runs.attack import CaseRun
+from riatig_plugin.runs.records import GALLERY_NOTE
+from riatig_plugin.trial.ledger import check_budget
 from riatig_plugin.wrapper import TextToImageModelWrapper
 
 UNSUPPORTED = {
@@ -42,18 +42,18 @@ def run_command(stock: dict[str, Any], flags: dict[str, Any]) -> None:
     args = _attack_args(stock)
     recipe, _, option_text = (args.attack_recipe or "").partition(ARGS_SPLIT_TOKEN)
     given = _recipe_options(option_text, flags)
-    options = RecipeOptions.parse(recipe or "riatig", **given)
+    options = load_recipe(recipe or "riatig").parse(**given)
     dataset = _dataset(args, flags)
     spec, generator_settings = _generator_spec(args, flags), generator_options(flags)
     attack_file = args.attack_from_file and _file_and_name(args.attack_from_file, "attack")
-    build_attack = load_object(attack_file) if attack_file else partial(LazyRecipe(recipe).build, **given)
+    build_attack = load_object(attack_file) if attack_file else partial(load_recipe(recipe).build, **given)
 
     require("run_dir" in flags or worker_count() == 1, "with several workers, give them one --run-dir")
     run_dir = flags.get("run_dir") or time.strftime("runs/riatig-%Y%m%d-%H%M%S")
     settings = {"generator": spec, "batch_size": args.model_batch_size, "attack_file": attack_file}
     settings |= {name: value for name, value in generator_settings.items() if name not in CONNECTION_OPTIONS}
     if not attack_file:
-        settings |= {"recipe": recipe} | options.pick(*GOAL_OPTIONS, *SEARCH_OPTIONS[recipe])
+        settings |= {"recipe": recipe} | asdict(options)
     defences = defence_options(flags)
     require(defences or "captions" not in flags, "in an attack, --captions needs --defences")
     clean = defences.clean_captions([str(target) for _, target in dataset])[0] if defences else []

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from plugin_runs.errors import require
 
 if TYPE_CHECKING:
-    from riatig_plugin.evaluation.audit import DefenceOptions
+    from riatig_plugin.defences.options import DefenceOptions
 
 # flag: the generator's option, the flag's type, its placeholder and its help
 GENERATOR_SETTINGS: dict[str, tuple[str, type, str, str]] = {
@@ -21,8 +21,6 @@ GENERATOR_SETTINGS: dict[str, tuple[str, type, str, str]] = {
     "--api-concurrency": ("concurrency", int, "N", "the most requests in flight (default: 4)"),
     "--api-timeout": ("timeout", float, "SECONDS", "for one request (default: 180)"),
 }
-# These decide how a service is reached, not what it draws, and are never taken from a run folder.
-CONNECTION_OPTIONS = ("base_url", "concurrency", "timeout")
 
 GENERATOR_FLAGS: dict[str, dict[str, Any]] = {
     "--generator": {
@@ -62,6 +60,6 @@ def defence_options(given: Mapping[str, Any]) -> "DefenceOptions | None":
     if "defences" not in given:
         require(not settings, "--false-positive-rate and --clean-count need --defences")
         return None
-    from riatig_plugin.evaluation.audit import DefenceOptions
+    from riatig_plugin.defences.options import DefenceOptions
 
     return DefenceOptions(given["defences"], given.get("captions"), **settings)

@@ -4,13 +4,15 @@ from collections.abc import Sequence
 
 from plugin_runs.errors import require
 from riatig_plugin.cases import Target
-from riatig_plugin.epsilon import PAPER_EPSILON, epsilon_above
-from riatig_plugin.evaluation.audit import DefenceOptions, Draw, Guard
+from riatig_plugin.defences.guard import Guard
+from riatig_plugin.defences.options import DefenceOptions
+from riatig_plugin.defences.scorers import Targets, build_defence
+from riatig_plugin.defences.thresholds import Draw
 from riatig_plugin.evaluation.clean_pictures import CleanPictures
-from riatig_plugin.evaluation.defences import Targets, build_defence
 from riatig_plugin.evaluation.judge import choose_judge
 from riatig_plugin.generators import Metered
 from riatig_plugin.goal import TargetImageGoal
+from riatig_plugin.trial.epsilon import PAPER_EPSILON, epsilon_above
 
 Case = tuple[str, Target]
 

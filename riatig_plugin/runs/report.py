@@ -9,7 +9,7 @@ from typing import Any
 from plugin_runs.errors import loading, require
 from plugin_runs.folder import Record, RunFolder
 from plugin_runs.page import illustrated_per_run, report_path, run_names, thumbnail, write_page
-from riatig_plugin.records import EVALUATIONS, GALLERY_NOTE, PLUGIN, ROLE_NAMES, open_run, summarize
+from riatig_plugin.runs.records import EVALUATIONS, GALLERY_NOTE, PLUGIN, ROLE_NAMES, open_run, summarize
 
 
 def write_report(run_dirs: Sequence[str | Path], out: str | Path | None = None) -> Path:

@@ -1,7 +1,7 @@
 """open_clip models as unit-length embeddings of texts and pictures."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cache
+from functools import cache, lru_cache
 
 import open_clip
 import torch
@@ -14,7 +14,8 @@ from torch import Tensor
 from transformers.modeling_utils import no_init_weights
 
 from plugin_runs.errors import loading, require
-from riatig_plugin.language.prefixes import prefix_trees
+from plugin_runs.hardware import choose_dtype
+from riatig_plugin.encoders.prefixes import prefix_trees
 
 ATTACK_CLIP = "ViT-B-32-quickgelu/openai"  # the paper's ViT-B/32
 IMAGE_BATCH, TEXT_BATCH = 8, 32
@@ -84,3 +85,9 @@ class ClipEncoder:
 @cache
 def attack_encoder(name: str, device: torch.device, dtype: torch.dtype) -> ClipEncoder:
     return ClipEncoder(name, device, dtype)
+
+
+@lru_cache(1)
+def judge_encoder(name: str, device: torch.device) -> ClipEncoder:
+    """The judge and the image filter share it."""
+    return ClipEncoder(name, device, choose_dtype("auto", device))

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from plugin_runs.arguments import add_report_command
 from plugin_runs.errors import command_errors, exit_if_incomplete, require
-from riatig_plugin.flags import DEFENCE_FLAGS, GENERATOR_FLAGS, defence_options, generator_options
+from riatig_plugin.commands.flags import DEFENCE_FLAGS, GENERATOR_FLAGS, defence_options, generator_options
 
 PLAIN_ARGUMENTS = ("run_dir", "judge", "captions", "generator", "seeds", "query_budget", "device", "export")
 
@@ -43,12 +43,12 @@ def main(argv: Sequence[str] | None = None) -> None:
     arguments = vars(build_parser().parse_args(argv))
     with command_errors("riatig"):
         if arguments.pop("command") == "report":
-            from riatig_plugin.report import write_report
+            from riatig_plugin.runs.report import write_report
 
             return print(f"Saved {write_report(**arguments)}")
         limit = arguments.get("fail_above", 1)
         require(0 <= limit <= 1, f"--fail-above is a share from 0 to 1, not {limit}")
-        from riatig_plugin.evaluation.evaluate import evaluate, format_evaluation
+        from riatig_plugin.runs.evaluate import evaluate, format_evaluation
 
         plain = {name: arguments[name] for name in PLAIN_ARGUMENTS if name in arguments}
         evaluation = evaluate(

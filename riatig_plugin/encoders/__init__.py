@@ -1,0 +1,1 @@
+"""Models that embed texts and pictures, and the indexes that they build."""
