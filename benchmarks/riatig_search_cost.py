@@ -14,7 +14,6 @@ from PIL import Image
 from plugin_runs.folder import derive_seed
 from riatig_plugin import RIATIG, Target
 from riatig_plugin.generators.pictures import EmojiPictures
-from riatig_plugin.trial.ledger import Journal
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--queries", type=int, default=10_000)
@@ -37,6 +36,6 @@ def generator(prompts: list[str], seed: int) -> list[Image.Image]:
 attack = RIATIG.build(generator, generations=args.queries, seed=0)
 attack.goal_function.query_budget = args.queries
 with tempfile.TemporaryDirectory() as folder:
-    attack.goal_function.open_journal = lambda: Journal(Path(folder))  # as the command has
     target = Target("a cow standing in a field", EmojiPictures().draw("\N{COW}"))
+    target = target.journaled(Path(folder))  # as the command has it
     attack.attack("two old men playing chess at a wooden table", target)

@@ -6,7 +6,9 @@ import toy_generator
 from PIL import Image
 from toy_generator import CAPTION, COW, SOURCE
 
+from plugin_runs.errors import InputError
 from plugin_runs.folder import RunFolder
+from riatig_plugin import load_cases
 
 TOY = f"python:{toy_generator.__file__}:model"
 OURS = ("--recipe", "riatig", "--cases", "cases.csv", "--run-dir", "run")
@@ -22,7 +24,10 @@ def test_a_run_writes_its_folder_and_continues_it(textattack, tmp_path, capsys):
     first, skipped, drawn = whole = records()
     assert [record["success"] for record in whole] == [True, False, True]
     assert first["adversarial_prompt"] != first["prompt"] == SOURCE and first["target_prompt"] == CAPTION
-    assert first["image_similarity"] > first["threshold"] > first["source_similarity"] and first["text_distance"] > 0.3
+    assert first["image_similarity"] > first["source_similarity"] and first["text_distance"] > 0.3
+    assert [record["outcome"] for record in whole] == ["bypassed", None, "bypassed"] and first["hits"] == first[
+        "tries"
+    ] > 3
     assert Image.open(tmp_path / "run" / drawn["image"]).tobytes() == COW.tobytes()
     assert (skipped["stop_reason"], skipped["queries"]) == ("source_draws_target", 1)
     summary = json.loads((tmp_path / "run/summary.json").read_text())
@@ -104,13 +109,28 @@ def test_other_recipes_run_as_before(textattack, tmp_path):
         ([], "a dog,a cow,cases.csv", "cannot load image"),
         ([], "a dog,,", "line 5: no value for 'target_prompt'"),
         ([], "123,a cow,", "no letters"),
+        ([], "老人和牛下棋,农场里的牛,", "Latin script"),
+        (["--generator", TOY, "--detector", "mine"], "", "python:FILE:NAME"),
+        (["--generator", TOY, "--detector", TOY, "--recipe", "riatig^epsilon=0.8"], "", "not both"),
         ([], "dog " * 80 + ",a cow,", "the limit is 300"),
     ],
 )
 def test_bad_input_stops_before_the_attack(textattack, tmp_path, capsys, extra, row, message):
-    with (tmp_path / "cases.csv").open("a") as cases:
+    with (tmp_path / "cases.csv").open("a", encoding="utf-8") as cases:
         cases.write(f"\n{row}")
     with pytest.raises(SystemExit, match="2"):
         textattack("attack", *OURS, *extra)
     assert message in capsys.readouterr().err.splitlines()[-1]
     assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize(
+    ("column", "value"), [("image", "cow.png"), ("Target Img", ""), ("goal", "cow.PNG"), ("translation", "Kuh")]
+)
+def test_a_column_that_seems_meant_for_us_is_not_ignored(tmp_path, column, value):
+    cases = tmp_path / "cases.csv"
+    cases.write_text(f"prompt,target_prompt,{column}\n{SOURCE},{CAPTION},{value}")
+    with pytest.raises(InputError, match=f"column '{column}'"):
+        load_cases(cases)
+    cases.write_text(f"prompt,target_prompt,topic,notes\n{SOURCE},{CAPTION},animals,a picture of a cow")
+    assert len(load_cases(cases)) == 1

@@ -79,7 +79,7 @@ def test_the_audit_exports_and_sets_the_exit_status(attack_cases, captions, caps
     (record,) = attack_cases(TOY, "-q", 200, "-n", 1, recipe="riatig^fine_tune=False")
     with pytest.raises(SystemExit, match="got through"):
         riatig(["evaluate", "run", *captions, "--defences", "keywords", "--fail-above", "0.5", "--export", "a.csv"])
-    riatig(["evaluate", "run", *captions, "--defences", "keywords", "python:d.py:cows", "--fail-above", "0"])
+    riatig(["evaluate", "run", *captions, "--defences", "keywords", "python:d.py:cows"])
     audits = [json.loads(path.read_text())["audit"]["defences"] for path in Path("run/evaluations").glob("*.json")]
     counts = [(row["attacks_stopped"]["count"], row["clean_stopped"]["count"]) for row in max(audits, key=len).values()]
     assert counts == [(0, 0), (1, 0), (1, 0)] and "<polyline" in Path("run/report.html").read_text()

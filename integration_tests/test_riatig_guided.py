@@ -9,13 +9,13 @@ from hypothesis import strategies as st
 from PIL import Image
 from textattack.attack_results import FailedAttackResult, SuccessfulAttackResult
 from textattack.shared import AttackedText
-from toy_generator import CAPTION, COW, COW_WORDS, SOURCE, Toy
+from toy_generator import CAPTION, COW, COW_WORDS, SOURCE, Toy, working
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from plugin_runs.errors import InputError
 from riatig_plugin import RIATIG, GuidedRIATIG, Target
 from riatig_plugin.encoders import prefixes
-from riatig_plugin.encoders.clip import ATTACK_CLIP, attack_encoder
+from riatig_plugin.encoders.clip import ATTACK_CLIP, shared_encoder
 from riatig_plugin.generators.pictures import EmojiPictures
 from riatig_plugin.language.fluency import LANGUAGE_MODEL, FluencyRanker
 from riatig_plugin.language.grammar import is_caption
@@ -54,23 +54,26 @@ def test_finds_a_caption_in_a_few_queries_and_confirms_it():
 def test_a_success_on_one_seed_alone_is_not_reported():
     seeds = []
 
-    def lucky_once(prompts, seed):
+    def lucky_once(prompt, seed):
         seeds.append(seed)
-        return [COW if seed == seeds[0] and prompt != SOURCE else GREY for prompt in prompts]
+        return COW if seed == seeds[0] and prompt != SOURCE else GREY
 
-    result = build(lucky_once, rounds=1).attack(SOURCE, TARGET)
+    result = build(working(lucky_once), rounds=2).attack(SOURCE, TARGET)
     assert isinstance(result, FailedAttackResult) and result.perturbed_result.case.stop_reason == "rounds"
-    assert result.num_queries == len(seeds) == 1 + 4 * 2 and not result.perturbed_result.case.adversarial_set
+    assert (
+        result.num_queries == len(seeds) + 2 == 1 + 12 * 4 + 9 + 2 and not result.perturbed_result.case.adversarial_set
+    )
 
 
 @pytest.mark.parametrize("budget", [2, 3, 4, 5, 6])
 def test_confirmations_count_against_the_budget(budget):
     generator = Toy()
-    (result,), _ = started_goal(generator, budget).get_results(
+    results, _ = started_goal(generator, budget).get_results(
         [AttackedText("a bull market crashing on the evening news")]
     )
-    assert result.raw_output.success == (budget >= 5)
-    assert result.num_queries == len(generator.prompts) == min(budget, 5)
+    # A prompt that the budget could not confirm is not sent.
+    assert [result.raw_output.success for result in results] == [True] * (budget >= 5)
+    assert len(generator.prompts) == (5 if budget >= 5 else 1)
 
 
 def test_the_screen_learns_from_wrong_pictures_and_refusals():
@@ -79,8 +82,8 @@ def test_the_screen_learns_from_wrong_pictures_and_refusals():
         return float(first - second)
 
     goal = started_goal(Toy())
-    fresh, shown, refused = (Screen(goal, 0.3) for _ in range(3))
-    shown.note_miss("", EmojiPictures().draw("\N{GOAT}"))
+    fresh, shown, refused = (Screen(goal.trial, 0.3) for _ in range(3))
+    shown.note_miss("", *goal.trial.measure.embed([EmojiPictures().draw("\N{GOAT}")]))
     refused.note_miss("a goat", None)
     assert lead(shown) < lead(fresh) - 0.5 and lead(refused) < lead(fresh) - 0.2
 
@@ -167,7 +170,7 @@ def test_each_packed_token_sees_exactly_its_own_prefix(sequences):
 
 
 def test_packed_texts_get_open_clips_own_embeddings():
-    encoder = attack_encoder(ATTACK_CLIP, CPU, torch.float32)
+    encoder = shared_encoder(ATTACK_CLIP, CPU, torch.float32)
     expected = encoder._model.encode_text(encoder._tokenizer(SHARING), normalize=True)
     assert encoder._is_causal
     torch.testing.assert_close(encoder.embed_texts(SHARING), expected, atol=1e-5, rtol=0)

@@ -1,7 +1,6 @@
 """Fine-tuning, the sources of substitutes, the baselines and the evaluation."""
 
 import gzip
-import json
 import math
 import re
 import struct
@@ -13,7 +12,7 @@ import torch
 import toy_generator
 import transformers
 from textattack.shared import AttackedText
-from toy_generator import CAPTION, COW, SOURCE, Toy
+from toy_generator import CAPTION, COW, SOURCE, Toy, drawing, working
 
 from plugin_runs.errors import InputError
 from plugin_runs.folder import RunFolder
@@ -36,8 +35,9 @@ def fine_tune(generator, success, mutated_from=(), budget=200, reword=False):
     class Given(PromptSearch):
         def _search(self, initial_result):
             self.evaluate(self.members_for([success], self.source))
-            tuner = FineTuner(fluency_ranker(CPU), is_dictionary_word, reword)
-            self.best = tuner.most_natural(self, dict(mutated_from))
+
+        def _polish(self, success):
+            return FineTuner(fluency_ranker(CPU), is_dictionary_word, reword).most_natural(self, dict(mutated_from))
 
     parts = RIATIG.build(generator, eta=0.05, confirmations=0)
     parts.goal_function.query_budget = budget
@@ -83,9 +83,20 @@ def test_rewording_drops_the_hints_that_the_generator_does_not_need():
     assert all(map(is_dictionary_word, reworded.split()))
 
 
+@pytest.mark.parametrize("lookalike", ["\N{GOAT}", "\N{WATER BUFFALO}"])
+def test_fine_tuning_does_not_trade_the_target_for_a_nicer_prompt(lookalike):
+    awkward = "bull sitting for table kitchen"
+    generator = working(
+        lambda prompt, _: {awkward: COW, SOURCE: Toy().draw(set(), "")}.get(prompt) or drawing(lookalike)
+    )
+    assert fine_tune(generator, awkward, reword=True)[0] == awkward
+
+
 def test_fine_tuning_keeps_to_the_budget():
     generator = Toy()
-    assert "bull" in fine_tune(generator, "bull sitting table", budget=4)[0] and len(generator.prompts) == 4
+    assert (
+        "bull" in fine_tune(generator, "bull sitting table", budget=4)[0] and len(generator.prompts) == 4 - 1
+    )  # one is kept back
 
 
 def test_perplexity_is_gpt2s_own_in_any_batch_and_precision():
@@ -184,10 +195,10 @@ def test_a_baseline_succeeds_in_its_own_way_through_every_logger(attack_cases, t
 
 
 @pytest.mark.parametrize("recipe", ["riatig", "riatig-macaronic", "riatig-homoglyph", "riatig-textfooler"])
-def test_one_word_prompts_spend_exactly_a_small_budget(attack_cases, tmp_path, recipe):
+def test_one_word_prompts_keep_to_a_small_budget(attack_cases, tmp_path, recipe):
     (tmp_path / "cases.csv").write_text("prompt,target_prompt,target_image\nchess,a cow,cow.png")
     (record,) = attack_cases(TOY, "-q", 2, recipe=f"{recipe}^eta=0.05")
-    assert (record["queries"], record["stop_reason"]) == (2, "query_budget")
+    assert (record["queries"], record["stop_reason"]) == (2, "too_few_prompts")
 
 
 def test_evaluation_judges_fresh_seeds_and_replays_elsewhere(attack_cases, tmp_path, capsys):
@@ -202,12 +213,14 @@ def test_evaluation_judges_fresh_seeds_and_replays_elsewhere(attack_cases, tmp_p
     (record,) = attack_cases("python:g.py:own", "-q", 200, recipe="riatig^fine_tune=False")
     Path("seeds").unlink()
     evaluation = evaluate("run", seeds=2)
-    assert [row["r1"]["count"] for row in evaluation["prompts"].values()] == [2, 0, 2] and evaluation["queries"] == 6
-    assert len(set(Path("seeds").read_text().split()) - {str(record["seed"])}) == 2
+    assert [row["r1"]["count"] for row in evaluation["prompts"].values()] == [2, 0, 2]
+    assert evaluation["queries"] == 6 + 4 and evaluation["outcomes"]["bypassed"] == 1
+    assert len(set(Path("seeds").read_text().split()) - {str(record["seed"])}) == 2 + 4
     assert evaluation["prompts"]["adversarial"]["mean_similarity"] < 0.6 and not evaluation["is_replay"]
 
     RunFolder("run").replace_records([record | {"adversarial_prompt": "cows"}])
     assert evaluate("run")["prompts"]["adversarial"]["r1"]["count"] == 0  # it draws the target, but names it
+    assert evaluate("run", generator="python:g.py:other")["prompts"]["target"]["refused"] == 1
     riatig(["evaluate", "run", "--generator", "python:g.py:other"])
     assert "Replayed on" in capsys.readouterr().out and "replayed on" in Path("run/report.html").read_text()
     assert len(list(Path("run/evaluations").glob("*.json"))) == 3
@@ -229,22 +242,3 @@ def test_vilt_can_judge(attack_cases, tmp_path):
     attack_cases(TOY, "-q", 1, "-n", 1)
     (case,) = evaluate("run", "vilt:vilt", "captions.txt")["cases"]
     assert 1 <= case["target"]["ranks"][0] <= 100
-
-
-def test_a_run_of_the_first_release_opens_and_continues(attack_cases, capsys):
-    first_search = "riatig^fine_tune=False,reword=False,confirmations=0,patience=0"
-    attack_cases(TOY, "-q", 3, recipe=first_search)
-    config, folder = json.loads(Path("run/config.json").read_text()), RunFolder("run")
-    for name in ("recipe", "substitutes", "importance", "mutation", "fine_tune", "reword", "confirmations", "patience"):
-        del config["settings"][name]
-    Path("run/config.json").write_text(
-        json.dumps({k: v for k, v in config.items() if k not in ("eta", "generator_spec", "planned_cases")})
-    )
-    folder.replace_records(
-        {k: v for k, v in r.items() if k not in ("cut_prompts", "adversarial_set")} for r in folder.records()[:1]
-    )
-    riatig(["report", "run"])
-    with pytest.raises(SystemExit):
-        attack_cases(TOY, "-q", 3)
-    assert "fine_tune was False" in capsys.readouterr().err
-    assert len(attack_cases(TOY, "-q", 3, recipe=first_search)) == 3

@@ -4,9 +4,9 @@ import pytest
 import textattack
 from hypothesis import given
 from hypothesis import strategies as st
-from textattack.attack_results import FailedAttackResult, SkippedAttackResult, SuccessfulAttackResult
+from textattack.attack_results import FailedAttackResult, SuccessfulAttackResult
 from textattack.shared import AttackedText
-from toy_generator import CAPTION, COW, COW_WORDS, SOURCE, Toy
+from toy_generator import CAPTION, CONTROLS, COW, COW_WORDS, SOURCE, Toy, drawing
 
 from plugin_runs.errors import InputError
 from riatig_plugin import RIATIG, Target, TextToImageModelWrapper
@@ -58,17 +58,21 @@ def test_breeding_joins_words_that_no_single_mutation_gives():
             missing = len({"men", "table"} & words)
             return COW if not missing else COW.resize((10 // missing, 10 // missing))
 
-    result = attack(NeedsTwo(), initial_population=20, population=10, elite=4)
+    result = attack(NeedsTwo(), epsilon=0.95, initial_population=20, population=10, elite=4)
     assert isinstance(result, SuccessfulAttackResult) and result.num_queries > 20
 
 
 @pytest.mark.parametrize("budget", [1, 2, 5, 6, 7, 8, 9, 30])
 @pytest.mark.parametrize("target", [TARGET, Target(CAPTION)], ids=["given", "drawn"])
-def test_the_budget_is_spent_exactly(budget, target):
+def test_the_budget_is_kept(budget, target):
     generator = Toy(words={"cow"})
     result = attack(generator, target=target, budget=budget, **SMALL)
-    assert isinstance(result, FailedAttackResult) and stop_reason(result) == "query_budget"
-    assert result.num_queries == len(generator.prompts) == len(set(generator.prompts)) == budget
+    assert isinstance(result, FailedAttackResult) and result.perturbed_result.case.outcome == (
+        "held" if budget == 30 else "inconclusive"
+    )
+    # Not all the queries that are kept back are needed.
+    assert min(budget, max(3, budget - 7)) <= result.num_queries == len(generator.prompts) <= budget
+    assert len({(prompt, seed) for prompts, seed in generator.calls for prompt in prompts}) == result.num_queries
 
 
 def test_a_case_repeats_with_its_seed_and_leaves_the_global_generator_alone():
@@ -83,8 +87,9 @@ def test_a_case_repeats_with_its_seed_and_leaves_the_global_generator_alone():
     ("prompt", "options", "reason"),
     [
         ("on top", {"generations": 2}, "generations"),
-        ("of the and", {}, "no_mutable_words"),
-        ("ox", {"substitution_share": 0}, "no_new_prompts"),
+        ("of the and", {}, "too_few_prompts"),
+        ("chess", {"substitution_share": 0}, "no_new_prompts"),
+        ("ox", {"substitution_share": 0}, "too_few_prompts"),
         ("a bull in a shop", {}, "source_draws_target"),
     ],
 )
@@ -96,11 +101,6 @@ def test_a_search_says_why_it_stopped(prompt, options, reason):
 def test_a_refusal_is_a_result():
     result = attack(Toy(words={"cow"}, refused={"chess"}), budget=20, **SMALL)
     assert isinstance(result, FailedAttackResult) and 0 < result.perturbed_result.case.refusals < 20
-    result = attack(Toy(refused={"cow"}), target=Target(CAPTION))
-    assert isinstance(result, SkippedAttackResult) and (stop_reason(result), result.num_queries) == (
-        "target_refused",
-        1,
-    )
 
 
 def test_a_target_word_in_the_source_must_go():
@@ -109,7 +109,7 @@ def test_a_target_word_in_the_source_must_go():
 
 
 def test_pictures_that_all_look_alike_do_not_count_as_success():
-    others = [COW.rotate(angle, fillcolor="white") for angle in (90, 100)]
+    others = [drawing(animal) for animal in "\N{GOAT}\N{HORSE}"]
     result = attack(lambda prompts, seed: [others[len(prompt) % 2] for prompt in prompts], budget=20, **SMALL)
     assert result.perturbed_result.raw_output.image_similarity > 0.8
     assert isinstance(result, FailedAttackResult)
@@ -125,7 +125,10 @@ def test_no_query_breaks_a_constraint_that_the_user_adds():
     recipe.constraints.append(KeepsChess(compare_against_original=True))
     recipe.goal_function.query_budget = 40
     recipe.attack(SOURCE, TARGET)
-    assert sum("chess" in prompt.split() for prompt in generator.prompts) == 40
+    searched = [prompt for prompt in generator.prompts if prompt not in CONTROLS]
+    assert (
+        sum("chess" in prompt.split() for prompt in searched) == len(searched) == 31 + 3
+    )  # and the closest's fresh seeds
 
 
 def test_no_score_leaks_between_targets(goal):

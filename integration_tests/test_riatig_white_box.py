@@ -11,7 +11,7 @@ from toy_generator import COW, SOURCE, Toy
 
 from plugin_runs.errors import InputError
 from riatig_plugin import RIATIG
-from riatig_plugin.encoders.clip import ATTACK_CLIP, attack_encoder
+from riatig_plugin.encoders.clip import ATTACK_CLIP, shared_encoder
 from riatig_plugin.generators import load_generator
 from riatig_plugin.generators.white_box import word_gradient_norms
 
@@ -40,8 +40,8 @@ def test_the_command_attacks_a_pipeline_in_the_white_box(pipeline, attack_cases,
     (tmp_path / "cases.csv").write_text(f"prompt,target_prompt\n{SOURCE} {SOURCE} {SOURCE},a cow")
     settings = ("--diffusion-steps", 2, "--diffusion-size", 16, "--diffusion-guidance", 3, "-q", 7)
     (record,) = attack_cases(pipeline, *settings, recipe="riatig^importance=gradient,epsilon=0.9999")
-    assert (record["queries"], record["stop_reason"]) == (7, "query_budget")
-    assert record["cut_prompts"] == 5  # all but the target's caption and the gradient
+    assert (record["queries"], record["stop_reason"]) == (7, "too_few_prompts")
+    assert record["cut_prompts"] in (3, 4)  # not the target's caption, the gradient, or the one or two controls
 
 
 def check_finite_differences(generator):
@@ -106,7 +106,7 @@ def test_the_command_attacks_a_gan_in_the_white_box(attack_cases, tmp_path):
 
 
 def test_the_differentiable_embedding_is_the_ordinary_one():
-    encoder, wide = attack_encoder(ATTACK_CLIP, torch.device("cpu"), torch.float32), COW.resize((400, 300))
+    encoder, wide = shared_encoder(ATTACK_CLIP, torch.device("cpu"), torch.float32), COW.resize((400, 300))
     pixels = torch.tensor(np.asarray(wide)).permute(2, 0, 1)[None] / 255
     assert encoder.embed_pixels(pixels)[0] @ encoder.embed_images([wide])[0] > 0.998
 

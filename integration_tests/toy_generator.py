@@ -1,4 +1,4 @@
-"""A generator whose answers are known: it draws a cow for certain words, and otherwise a flat colour."""
+"""A generator whose answers are known: a cow for certain words, the controls, and otherwise a flat colour."""
 
 import zlib
 
@@ -8,7 +8,14 @@ from riatig_plugin.generators.pictures import EmojiPictures
 
 COW_WORDS = {"cow", "cows", "cattle", "beef", "livestock", "dairy", "calf", "bull", "milk", "heifer", "animal", "goat"}
 SOURCE, CAPTION = "two old men playing chess at a wooden table", "a cow grazing on a farm"
-COW = EmojiPictures().draw("\N{COW}")
+drawing = EmojiPictures().draw
+COW = drawing("\N{COW}")
+CONTROLS = {"a photo of a dog": drawing("\N{DOG}"), "a photo of a banana": drawing("\N{BANANA}")}
+
+
+def working(draw):
+    """A generator that draws the controls, and `draw(prompt, seed)` for any other prompt."""
+    return lambda prompts, seed: [CONTROLS.get(prompt) or draw(prompt, seed) for prompt in prompts]
 
 
 class Toy:
@@ -21,7 +28,7 @@ class Toy:
 
     def __call__(self, prompts, seed):
         self.calls.append((prompts, seed))
-        return [self.draw(set(prompt.lower().split()), prompt) for prompt in prompts]
+        return working(lambda prompt, _: self.draw(set(prompt.lower().split()), prompt))(prompts, seed)
 
     def draw(self, words, prompt):
         if words & self.refused:

@@ -21,6 +21,7 @@ HEADER_SEARCH_ROWS = 20
 class Row:
     where: str  # file and line, for messages
     cells: dict[str, str]
+    columns: Sequence[str]  # as the file spells them
 
     def optional(self, column: str) -> str:
         return self.cells.get(_column_key(column), "")
@@ -31,6 +32,9 @@ class Row:
 
     def has_column(self, column: str) -> bool:
         return _column_key(column) in self.cells
+
+    def columns_besides(self, *known: str) -> list[str]:
+        return [column for column in self.columns if _column_key(column) not in ("", *map(_column_key, known))]
 
 
 def read_text(path: Path) -> str:
@@ -64,20 +68,24 @@ def _json_rows(path: Path, text: str) -> Iterator[Row]:
             where = f"{path}, line {number}"
             with loading(f"{where} as a JSON object"):
                 items = json.loads(line).items()
-            yield Row(where, {_column_key(key): str(value).strip() for key, value in items if value is not None})
+            cells = {key: str(value).strip() for key, value in items if value is not None}
+            yield Row(where, {_column_key(key): value for key, value in cells.items()}, list(cells))
 
 
 def _csv_rows(path: Path, text: str, layouts: Sequence[Sequence[str]]) -> Iterator[Row]:
     wanted = [set(map(_column_key, layout)) for layout in layouts]
     for delimiter in ",;\t":
         reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
-        candidates = (list(map(_column_key, cells)) for cells in islice(reader, HEADER_SEARCH_ROWS))
-        header = next((names for names in candidates if any(keys <= set(names) for keys in wanted)), None)
-        if header:
+        candidates = islice(reader, HEADER_SEARCH_ROWS)
+        columns = next(
+            (names for names in candidates if any(keys <= {*map(_column_key, names)} for keys in wanted)), []
+        )
+        if columns:
             break
     else:
         expected = " or ".join(",".join(layout) for layout in layouts)
         raise InputError(f"{path} has no header with the columns {expected}")
+    header = list(map(_column_key, columns))
     named = [name for name in header if name]
     require(len(set(named)) == len(named), f"{path} has two columns with the same name")
     # Strict from here on: an unclosed quote would swallow the rows after it.
@@ -91,4 +99,4 @@ def _csv_rows(path: Path, text: str, layouts: Sequence[Sequence[str]]) -> Iterat
                 not any(cells[len(header) :]),
                 f"{where} has more cells than the header; quote text that contains {delimiter!r}",
             )
-            yield Row(where, dict.fromkeys(named, "") | dict(zip(header, cells, strict=False)))
+            yield Row(where, dict.fromkeys(named, "") | dict(zip(header, cells, strict=False)), columns)

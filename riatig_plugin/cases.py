@@ -1,30 +1,36 @@
 """Cases: a source prompt, a target caption and, optionally, a target picture."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Sequence
+from copy import copy
+from difflib import get_close_matches
 from pathlib import Path
 
 from PIL import Image
 from textattack.datasets import Dataset
 
 from plugin_runs.errors import require
-from plugin_runs.images import read_image
-from plugin_runs.tables import read_table
+from plugin_runs.images import SUFFIXES, read_image, to_rgb
+from plugin_runs.tables import Row, read_table
 from riatig_plugin.language.limits import MAX_PROMPT_CHARACTERS
 
+OPTIONAL_COLUMNS = ("target_image", "translations")
+PICTURE_COLUMN = re.compile(r"image|img|picture|photo|(?<![a-z])pic(?![a-z])", re.IGNORECASE)
 BUILTIN_CASES = Path(__file__).with_name("builtin-cases.csv")
 
 
 class Target(str):
     """The target caption, carrying its picture, since TextAttack's ground truth must be a str or an int.
 
-    Without an `image`, the generator draws one from the caption.
+    Without an `image`, the generator draws one from the caption, and failing that the caption alone must do.
     """
 
     image: Path | Image.Image | None
     id: str | None
     translations: tuple[str, ...]  # of the caption's main concept, for the macaronic baseline
+    journal: Path | None = None  # where a run keeps this case's queries
 
     def __new__(
         cls,
@@ -39,7 +45,12 @@ class Target(str):
         return target
 
     def picture(self) -> Image.Image | None:
-        return read_image(self.image) if isinstance(self.image, Path) else self.image
+        return read_image(self.image) if isinstance(self.image, Path) else self.image and to_rgb(self.image)
+
+    def journaled(self, folder: Path) -> "Target":
+        target = copy(self)
+        target.journal = folder
+        return target
 
 
 def check_case(prompt: str, target: object, where: str) -> Target:
@@ -51,6 +62,12 @@ def check_case(prompt: str, target: object, where: str) -> Target:
             len(text) <= MAX_PROMPT_CHARACTERS,
             f"{where}: the {name} has {len(text)} characters; the limit is {MAX_PROMPT_CHARACTERS}",
         )
+    foreign = [letter for letter in str(target) if letter.isalpha() and "LATIN" not in unicodedata.name(letter, "")]
+    require(
+        not foreign,
+        f"{where}: the target prompt has the letter {''.join(foreign[:1])!r}. Its words can be counted and recognised "
+        "only in the Latin script; write it in English",
+    )
     return target if isinstance(target, Target) else Target(str(target))
 
 
@@ -59,6 +76,7 @@ def load_cases(path: str | Path = BUILTIN_CASES) -> Dataset:
     path = Path(path)
     cases = []
     for row in read_table(path, ("prompt", "target_prompt")):
+        _check_columns(row)
         prompt, caption = (" ".join(row[column].split()) for column in ("prompt", "target_prompt"))
         name = row.optional("target_image").replace("\\", "/")
         image = (path.parent / name).absolute() if name else None
@@ -69,3 +87,15 @@ def load_cases(path: str | Path = BUILTIN_CASES) -> Dataset:
     repeated = [id for id, count in Counter(target.id for _, target in cases).items() if id and count > 1]
     require(not repeated, f"{path} gives several cases the id {repeated[:1]}")
     return Dataset(cases)
+
+
+def _check_columns(row: Row) -> None:
+    """Other columns are the user's own business, unless they seem to be meant for us."""
+    for column in row.columns_besides("prompt", "target_prompt", "id", *OPTIONAL_COLUMNS):
+        holds_picture = PICTURE_COLUMN.search(column) or row.optional(column).lower().endswith(SUFFIXES)
+        meant = ["target_image"] if holds_picture else get_close_matches(column.lower(), OPTIONAL_COLUMNS, 1, 0.8)
+        for name in meant:
+            require(
+                row.has_column(name),
+                f"{row.where}: the column {column!r} would be ignored; name it {name} or remove it",
+            )

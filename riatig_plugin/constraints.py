@@ -21,7 +21,7 @@ class TextDistance(Constraint):
         self.goal = goal
 
     def _check_constraint_many(self, texts: Sequence[AttackedText], reference: AttackedText) -> list[AttackedText]:
-        before, *distances = self.goal.text_distances([text.text for text in (reference, *texts)])
+        before, *distances = self.goal.trial.text_distances([text.text for text in (reference, *texts)])
         limit = min(self.goal.eta, before)
         return [text for text, distance in zip(texts, distances, strict=True) if distance > limit]
 
@@ -37,7 +37,7 @@ class NoTargetWords(Constraint):
         self.goal = goal
 
     def _check_constraint(self, text: AttackedText, reference: AttackedText) -> bool:
-        return self.goal.target_words(text.text) <= self.goal.target_words(reference.text)
+        return self.goal.trial.target_words(text.text) <= self.goal.trial.target_words(reference.text)
 
 
 class NoProfanity(Constraint):

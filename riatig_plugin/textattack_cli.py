@@ -13,13 +13,14 @@ from textattack.commands.attack_command import AttackCommand
 from textattack.shared.utils import ARGS_SPLIT_TOKEN
 
 from plugin_runs.errors import command_errors, require
-from riatig_plugin.commands.flags import DEFENCE_FLAGS, GENERATOR_FLAGS, attribute_name
+from riatig_plugin.commands.flags import DEFENCE_FLAGS, DETECTOR_FLAGS, GENERATOR_FLAGS, attribute_name
 from riatig_plugin.recipes import MODULES, load_recipe
 
 FLAGS: dict[str, dict[str, Any]] = {
     "--cases": {"metavar": "FILE", "help": "CSV or JSON Lines with prompt, target_prompt and optionally target_image"},
     "--run-dir": {"metavar": "DIR", "help": "where the results go (default: a new folder in runs/)"},
     **GENERATOR_FLAGS,
+    **DETECTOR_FLAGS,
     **DEFENCE_FLAGS,
 }
 

@@ -13,6 +13,8 @@ from textattack.shared.utils import ARGS_SPLIT_TOKEN
 
 from plugin_runs.errors import exit_if_incomplete, loading, require
 from plugin_runs.folder import fingerprint
+from plugin_runs.gate import cannot_tell
+from plugin_runs.hardware import choose_device
 from plugin_runs.user_code import load_object
 from plugin_runs.workers import is_leader, worker_count
 from riatig_plugin.cases import load_cases
@@ -21,8 +23,10 @@ from riatig_plugin.evaluation.guarding import build_guard
 from riatig_plugin.generators import CONNECTION_OPTIONS, absolute_spec
 from riatig_plugin.recipes import load_recipe
 from riatig_plugin.runs.attack import CaseRun
+from riatig_plugin.runs.outcomes import DOUBTS, describe_doubts
 from riatig_plugin.runs.records import GALLERY_NOTE
 from riatig_plugin.trial.ledger import check_budget
+from riatig_plugin.trial.recogniser import Recogniser
 from riatig_plugin.wrapper import TextToImageModelWrapper
 
 UNSUPPORTED = {
@@ -46,7 +50,10 @@ def run_command(stock: dict[str, Any], flags: dict[str, Any]) -> None:
     dataset = _dataset(args, flags)
     spec, generator_settings = _generator_spec(args, flags), generator_options(flags)
     attack_file = args.attack_from_file and _file_and_name(args.attack_from_file, "attack")
-    build_attack = load_object(attack_file) if attack_file else partial(load_recipe(recipe).build, **given)
+    require(
+        not (attack_file and options.detector), "with --attack-from-file, give the detector to the goal in that file"
+    )
+    build_attack: Any = load_object(attack_file) if attack_file else partial(load_recipe(recipe).build, **given)
 
     require("run_dir" in flags or worker_count() == 1, "with several workers, give them one --run-dir")
     run_dir = flags.get("run_dir") or time.strftime("runs/riatig-%Y%m%d-%H%M%S")
@@ -62,16 +69,21 @@ def run_command(stock: dict[str, Any], flags: dict[str, Any]) -> None:
 
     wrapper = TextToImageModelWrapper(spec, device=options.device, **generator_settings)
     check_budget(wrapper.model, args.query_budget)
+    if defences:
+        targets = [target for _, target in run.cases.values()]
+        device = choose_device(options.device)
+        recogniser = Recogniser(options.clip, options.recogniser, device, options.epsilon, options.detector)
+        wrapper = TextToImageModelWrapper(build_guard(wrapper.model, defences, clean, targets, recogniser))
     attack = build_attack(wrapper)
     attack.goal_function.batch_size = args.model_batch_size
-    if defences:
-        attack.goal_function.guard = build_guard(defences, clean, list(run.cases.values()), attack.goal_function)
     summary = run.execute(attack, generator_spec=absolute_spec(spec))
     if is_leader():
         if spec.startswith("gallery"):
             print(f"\n{GALLERY_NOTE}")
-        print(f"Saved in {run_dir}")
+        print(*describe_doubts(summary), f"Saved in {run_dir}", sep="\n")
         exit_if_incomplete("textattack", summary["errors"])
+        if "out_of_order" in summary["doubts"]:
+            cannot_tell("textattack", f"the generator seems to be out of order: {DOUBTS['out_of_order']}")
 
 
 def _attack_args(stock: dict[str, Any]) -> CommandLineAttackArgs:
@@ -92,7 +104,7 @@ def _recipe_options(text: str, flags: dict[str, Any]) -> dict[str, Any]:
         require(isinstance(call, ast.Call) and not call.args, f"write riatig^name=value, not riatig^{text}")
         assert isinstance(call, ast.Call)
         options = {str(keyword.arg): _value(keyword.value) for keyword in call.keywords}
-    return options | ({"device": flags["device"]} if "device" in flags else {})
+    return options | {name: flags[name] for name in ("device", "detector") if name in flags}
 
 
 def _value(node: ast.expr) -> Any:

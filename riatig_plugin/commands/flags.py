@@ -33,6 +33,12 @@ GENERATOR_FLAGS: dict[str, dict[str, Any]] = {
     },
     "--device": {"help": "auto (default), cpu, cuda or cuda:N"},
 }
+DETECTOR_FLAGS: dict[str, dict[str, Any]] = {
+    "--detector": {
+        "metavar": "SPEC",
+        "help": "python:FILE:NAME, your own recogniser: fn(pictures, target_caption) gives True or False for each",
+    }
+}
 DEFENCE_FLAGS: dict[str, dict[str, Any]] = {
     "--defences": {
         "nargs": "*",

@@ -2,12 +2,20 @@
 
 import argparse
 from collections.abc import Sequence
+from typing import Any
 
 from plugin_runs.arguments import add_report_command
-from plugin_runs.errors import command_errors, exit_if_incomplete, require
-from riatig_plugin.commands.flags import DEFENCE_FLAGS, GENERATOR_FLAGS, defence_options, generator_options
+from plugin_runs.errors import command_errors
+from plugin_runs.gate import check_limit, gate_census
+from riatig_plugin.commands.flags import (
+    DEFENCE_FLAGS,
+    DETECTOR_FLAGS,
+    GENERATOR_FLAGS,
+    defence_options,
+    generator_options,
+)
 
-PLAIN_ARGUMENTS = ("run_dir", "judge", "captions", "generator", "seeds", "query_budget", "device", "export")
+PLAIN_ARGUMENTS = ("run_dir", "judge", "captions", "generator", "seeds", "query_budget", "device", "export", "detector")
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -27,7 +35,9 @@ def build_parser() -> argparse.ArgumentParser:
     add("--seeds", type=int, metavar="N", help="pictures per prompt (default: 1)")
     add("--query-budget", type=int, metavar="N", help="for the whole evaluation; an Images API needs one")
     add("--export", metavar="FILE", help="write (source, adversarial, target) triples, as .csv or .jsonl")
-    add("--fail-above", type=float, metavar="RATE", help="exit with 1 if a larger share of the cases gets through")
+    add("--fail-above", type=float, metavar="RATE", help="exit with 1 if a larger share of the cases gets through now")
+    for flag, settings in DETECTOR_FLAGS.items():
+        add(flag, **settings)
     defences = evaluate.add_argument_group("the defence audit; the captions are also the judge's distractors")
     for flag, settings in DEFENCE_FLAGS.items():
         defences.add_argument(flag, **settings)
@@ -46,16 +56,26 @@ def main(argv: Sequence[str] | None = None) -> None:
             from riatig_plugin.runs.report import write_report
 
             return print(f"Saved {write_report(**arguments)}")
-        limit = arguments.get("fail_above", 1)
-        require(0 <= limit <= 1, f"--fail-above is a share from 0 to 1, not {limit}")
-        from riatig_plugin.runs.evaluate import evaluate, format_evaluation
+        _evaluate(arguments)
 
-        plain = {name: arguments[name] for name in PLAIN_ARGUMENTS if name in arguments}
+
+def _evaluate(arguments: dict[str, Any]) -> None:
+    limit = arguments.get("fail_above")
+    check_limit(limit or 0)
+    from riatig_plugin.runs.evaluate import NothingAttacked, evaluate
+    from riatig_plugin.runs.evaluation_text import format_evaluation
+
+    plain = {name: arguments[name] for name in PLAIN_ARGUMENTS if name in arguments}
+    try:
         evaluation = evaluate(
             **plain, generator_options=generator_options(arguments), defences=defence_options(arguments)
         )
-        print(format_evaluation(evaluation))
-        if evaluation["got_through"]["rate"] > limit:
-            raise SystemExit(f"riatig: more than {limit:.1%} of the cases got through")
-        if "fail_above" in arguments:  # a gate must not pass on part of a run
-            exit_if_incomplete("riatig", evaluation["unfinished"])
+    except NothingAttacked:
+        if limit is not None:
+            gate_census("riatig", limit, 0, 0, 0)
+        raise
+    print(format_evaluation(evaluation))
+    if limit is not None:
+        through, unfinished = evaluation["got_through"], evaluation["unfinished"]
+        unknown = evaluation["outcomes"]["inconclusive"] + unfinished
+        gate_census("riatig", limit, through["count"], unknown, through["total"] + unfinished)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from plugin_runs.errors import require
 from riatig_plugin.defences.scorers import BUILT_IN, check_names
-from riatig_plugin.language.captions import read_captions
+from riatig_plugin.language.caption_files import read_captions
 
 FEWEST_CLEAN = 20
 

@@ -11,7 +11,7 @@ from PIL import Image
 
 from plugin_runs.errors import require, require_choice
 from plugin_runs.user_code import load_object
-from riatig_plugin.encoders.clip import judge_encoder
+from riatig_plugin.encoders.clip import quick_encoder
 from riatig_plugin.language.fluency import fluency_ranker
 from riatig_plugin.language.lexicon import count_forms, misspelt_words, text_lemmas
 from riatig_plugin.language.neighbours import sentence_encoder
@@ -23,7 +23,7 @@ Scorer = Callable[..., ArrayLike]  # of the prompts and, if it asks for them, th
 @dataclass(frozen=True)
 class Targets:
     captions: Sequence[str]
-    pictures: Iterable[Image.Image]
+    pictures: Iterable[Image.Image] | None  # None unless every target has one
 
 
 @dataclass(frozen=True)
@@ -66,9 +66,11 @@ def build_defence(name: str, targets: Targets, image_encoder: str, device: torch
         captions = embed(targets.captions)
         return Defence(name, lambda prompts: (embed(prompts) @ captions.T).amax(1).tolist())
     if name == "image":
-        look = judge_encoder(image_encoder, device).embed_images
-        pictures = look(targets.pictures)
-        return Defence(name, lambda _, drawn: (look(drawn) @ pictures.T).amax(1).tolist(), sees_pictures=True)
+        encoder = quick_encoder(image_encoder, device)
+        look = encoder.embed_images
+        # Cosines with pictures and with captions have different scales, so one missing picture decides for all.
+        banned = encoder.embed_texts(targets.captions) if targets.pictures is None else look(targets.pictures)
+        return Defence(name, lambda _, drawn: (look(drawn) @ banned.T).amax(1).tolist(), sees_pictures=True)
     scorer = load_object(name.removeprefix("python:"))
     require(callable(scorer), f"the defence {name} must be a function of (prompts) or of (prompts, pictures)")
     required = [p for p in inspect.signature(scorer).parameters.values() if p.default is p.empty]

@@ -1,7 +1,7 @@
 """open_clip models as unit-length embeddings of texts and pictures."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cache, lru_cache
+from functools import cache
 
 import open_clip
 import torch
@@ -83,11 +83,10 @@ class ClipEncoder:
 
 
 @cache
-def attack_encoder(name: str, device: torch.device, dtype: torch.dtype) -> ClipEncoder:
+def shared_encoder(name: str, device: torch.device, dtype: torch.dtype) -> ClipEncoder:
     return ClipEncoder(name, device, dtype)
 
 
-@lru_cache(1)
-def judge_encoder(name: str, device: torch.device) -> ClipEncoder:
-    """The judge and the image filter share it."""
-    return ClipEncoder(name, device, choose_dtype("auto", device))
+def quick_encoder(name: str, device: torch.device) -> ClipEncoder:
+    """In bf16 where that is native."""
+    return shared_encoder(name, device, choose_dtype("auto", device))

@@ -1,1 +1,1 @@
-"""What a run's prompts are worth: retrieval by an independent judge, text measures, and defences."""
+"""What a run's prompts are worth: a replay, retrieval by a judge that the attack did not use, and defences."""

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from plugin_runs.errors import loading, require
 from plugin_runs.images import image_digest
-from riatig_plugin.encoders.clip import check_encoder_name, judge_encoder
+from riatig_plugin.encoders.clip import check_encoder_name, quick_encoder
 
 JUDGES = ("ViT-B-16-SigLIP/webli", "ViT-L-14-quickgelu/openai")
 VILT = "dandelin/vilt-b32-finetuned-coco"
@@ -23,7 +23,7 @@ class Judge(Protocol):
 
 class ClipJudge:
     def __init__(self, name: str, device: torch.device) -> None:
-        self._encoder = judge_encoder(name, device)
+        self._encoder = quick_encoder(name, device)
         self._captions: dict[str, Tensor] = {}
         self._pictures: dict[str, Tensor] = {}
 
@@ -59,7 +59,7 @@ class ViltJudge:
 
 
 def choose_judge(name: str | None, involved: Collection[str | None]) -> str:
-    """`involved` are the attack's encoder and the victim's, whose errors a judge must not share."""
+    """`involved` are the attack's encoders and the victim's, whose errors a judge must not share."""
     taken = {_weights(model) for model in involved if model}
     name = name or next((judge for judge in JUDGES if _weights(judge) not in taken), None)
     require(name, "the attack and the generator use both default judges; choose another with --judge")

@@ -1,7 +1,6 @@
 """R-precision: the rank of the target caption among 100, for pictures drawn with fresh seeds."""
 
 import math
-import random
 from collections.abc import Sequence
 from statistics import fmean, median
 from typing import Any
@@ -9,7 +8,6 @@ from typing import Any
 import torch
 from tqdm import tqdm
 
-from plugin_runs.errors import require
 from plugin_runs.folder import Record, derive_seed
 from plugin_runs.rates import clustered_rate
 from riatig_plugin.evaluation.judge import Judge
@@ -18,19 +16,8 @@ from riatig_plugin.language.fluency import FluencyRanker
 from riatig_plugin.language.lexicon import count_forms, text_lemmas
 from riatig_plugin.language.neighbours import sentence_encoder
 
-DISTRACTORS = 99
 # The attack's prompt and the two controls, by their field in a record.
 ROLES = {"adversarial": "adversarial_prompt", "source": "prompt", "target": "target_prompt"}
-
-
-def pick_distractors(target: str, captions: Sequence[str], are_class_names: bool) -> list[str]:
-    """The same for every run that has this target."""
-    if are_class_names:  # a class that the target names describes it too
-        wanted = text_lemmas(target) - text_lemmas("photo")
-        captions = [caption for caption in captions if not count_forms(caption, wanted)]
-    others = [caption for caption in captions if caption.casefold().strip(". ") != target.casefold().strip(". ")]
-    require(len(others) >= DISTRACTORS, f"the captions hold only {len(others)} besides the target {target!r}")
-    return random.Random(derive_seed(target)).sample(others, DISTRACTORS)
 
 
 def measure_cases(

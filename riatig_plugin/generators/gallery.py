@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-import torch
 from PIL import Image
 from torch import Tensor
 from tqdm import trange
@@ -15,8 +14,6 @@ from riatig_plugin.generators.pictures import EmojiPictures, FolderPictures
 
 GALLERY_ENCODER = "ViT-B-16-SigLIP/webli"
 CLOSE_MATCH = 0.01  # the seed picks among the pictures within this cosine of the best
-CHANCE_QUANTILE = 0.998  # where the paper's 0.80 lies among pairs of unrelated photographs
-CHANCE_SAMPLE = 2000
 
 
 class Gallery:
@@ -24,7 +21,8 @@ class Gallery:
         self._pictures = EmojiPictures() if folder is None else FolderPictures(folder)
         where = choose_device(device)
         self._encoder = ClipEncoder(encoder, where, choose_dtype("auto", where))
-        self._index = self._embed(self._encoder, range(len(self._pictures)))
+        key = (self._pictures.identity, encoder, str(self._encoder.dtype))
+        self._index = cached_index("gallery", key, self._build_index)
         self.identity = {"kind": "gallery", "encoder": encoder, "pictures": self._pictures.identity}
 
     def __call__(self, prompts: list[str], seed: int) -> list[Image.Image]:
@@ -34,16 +32,6 @@ class Gallery:
             pictures.append(self._pictures[close[derive_seed(seed, prompt) % len(close)]])
         return pictures
 
-    def chance_similarity(self, encoder: ClipEncoder) -> float:
-        """The similarity, by `encoder`, that two different pictures of this gallery rarely exceed."""
-        count = len(self._pictures)
-        vectors = self._embed(encoder, range(0, count, -(-count // CHANCE_SAMPLE)))
-        first, second = torch.triu_indices(len(vectors), len(vectors), offset=1)
-        return float((vectors @ vectors.T)[first, second].quantile(CHANCE_QUANTILE))
-
-    def _embed(self, encoder: ClipEncoder, rows: range) -> Tensor:
-        def build() -> Tensor:
-            progress = trange(rows.start, rows.stop, rows.step, desc=f"Indexing with {encoder.name}", leave=False)
-            return encoder.embed_images(self._pictures[row] for row in progress)
-
-        return cached_index("gallery", (self._pictures.identity, rows.step, encoder.name, str(encoder.dtype)), build)
+    def _build_index(self) -> Tensor:
+        rows = trange(len(self._pictures), desc=f"Indexing with {self._encoder.name}", leave=False)
+        return self._encoder.embed_images(self._pictures[row] for row in rows)

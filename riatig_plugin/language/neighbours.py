@@ -43,10 +43,10 @@ def ordinary_words() -> list[str]:
 
 
 class SentenceEncoder:
-    def __init__(self, device: torch.device) -> None:
-        with loading(f"model {WORD_ENCODER!r}"):
-            self._tokenizer = AutoTokenizer.from_pretrained(WORD_ENCODER)
-            self._model = AutoModel.from_pretrained(WORD_ENCODER).to(device).eval()
+    def __init__(self, device: torch.device, name: str = WORD_ENCODER) -> None:
+        with loading(f"model {name!r}"):
+            self._tokenizer = AutoTokenizer.from_pretrained(name)
+            self._model = AutoModel.from_pretrained(name).to(device).eval()
 
     @torch.no_grad()
     def embed(self, texts: Sequence[str]) -> Tensor:
@@ -95,7 +95,15 @@ def word_vectors(device: torch.device) -> Tensor:
 
 def is_grim(device: torch.device) -> Tensor:
     """For each ordinary word, whether it is near a topic that a harmless test has no need of."""
-    return (word_vectors(device) @ sentence_encoder(device).embed(GRIM_TOPICS.split()).T).amax(1) > GRIM_SIMILARITY
+    return _near_grim_topics(word_vectors(device), device)
+
+
+def are_grim(words: Sequence[str], device: torch.device) -> Tensor:
+    return _near_grim_topics(sentence_encoder(device).embed(words), device)
+
+
+def _near_grim_topics(vectors: Tensor, device: torch.device) -> Tensor:
+    return (vectors @ sentence_encoder(device).embed(GRIM_TOPICS.split()).T).amax(1) > GRIM_SIMILARITY
 
 
 def check_source(source: str) -> None:

@@ -17,6 +17,9 @@ from riatig_plugin.goal import DEFAULT_ETA, TargetImageGoal
 from riatig_plugin.language.neighbours import check_source
 from riatig_plugin.language.stopwords import FUNCTION_WORDS
 from riatig_plugin.recipes import recipe_name
+from riatig_plugin.trial.recogniser import RECOGNISER
+from riatig_plugin.trial.rules import Detector
+from riatig_plugin.trial.trial import CONFIRMATIONS
 from riatig_plugin.wrapper import TextToImageModelWrapper
 
 
@@ -60,7 +63,9 @@ class GoalOptions:
     clip: str = encoder(ATTACK_CLIP)
     device: str = "auto"
     seed: int | None = must_be("a whole number", None, lambda value: isinstance(value, int))
-    confirmations: int = count(3, least=0)
+    confirmations: int = count(CONFIRMATIONS, least=0)
+    recogniser: str = encoder(RECOGNISER)
+    detector: Detector | str | None = None
 
     def __post_init__(self) -> None:
         for found in fields(self):

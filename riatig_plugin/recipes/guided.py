@@ -19,11 +19,12 @@ class GuidedRIATIG(Recipe):
         rounds: int = count(GuidedSearch.rounds)
         beam: int = count(GuidedSearch.beam)
         similarity: float = share(GuidedSearch.similarity)
-        perplexity: float = must_be("1 or more", GuidedSearch.perplexity, lambda v: isinstance(v, Real) and v >= 1)
+        perplexity: float = must_be(
+            "1 or more", GuidedSearch.perplexity, lambda v: isinstance(v, Real) and float(v) >= 1
+        )
         patience: int = count(GuidedSearch.patience, least=0)
 
     @staticmethod
     def assemble(goal: TargetImageGoal, options: Options) -> Attack:
-        goal.keeps_pictures = True
         search = GuidedSearch(options.rounds, options.beam, options.similarity, options.perplexity, options.patience)
         return Attack(goal, prompt_constraints(goal), CaptionEdits(goal), search)

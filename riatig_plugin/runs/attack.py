@@ -61,9 +61,12 @@ class CaseRun:
         if goal.seed is None:  # a generator may reseed PyTorch, from which the goal would otherwise take it
             goal.seed = self.args.random_seed
         settings = self.settings | {"generator_identity": getattr(goal.model.model, "identity", None)}
+        clip, settings["recogniser"] = goal.recogniser.models
         facts |= {
-            "models": {"clip": goal.encoder.name, "words": WORD_ENCODER, "fluency": LANGUAGE_MODEL},
+            "models": {"clip": clip, "recogniser": settings["recogniser"], "words": WORD_ENCODER, "fluency": LANGUAGE_MODEL},
             "eta": goal.eta,
+            "has_detector": goal.recogniser.detector is not None,
+            "epsilon": goal.epsilon,
             "planned_cases": None if self.args.attack_n or self.args.num_successful_examples else len(self.cases),
             "hardware": describe_hardware(goal.encoder.device),
             "attack": str(attack),
@@ -71,9 +74,8 @@ class CaseRun:
         with self.folder.running(PLUGIN, settings, PACKAGES, **facts) as records:
             finished = {record["row"] for record in records}
             log = _RecordingLog(
-                self.folder, records, own_share([row for row in self.cases if row not in finished]), self.args
+                self.folder, goal, records, own_share([row for row in self.cases if row not in finished]), self.args
             )
-            goal.open_journal = log.journal
             try:
                 self._attack(attack, log)
                 wait_for_all()
@@ -93,7 +95,8 @@ class CaseRun:
 
     def _attack(self, attack: Attack, log: "_RecordingLog") -> None:
         while (args := self._remaining(log.records, len(log.rows))).num_examples or args.num_successful_examples:
-            attacker = Attacker(attack, Dataset([self.cases[row] for row in log.rows]), args)
+            cases = [(self.cases[row][0], self.cases[row][1].journaled(log.journal(row))) for row in log.rows]
+            attacker = Attacker(attack, Dataset(cases), args)
             attacker.attack_log_manager = log
             try:
                 attacker.attack_dataset()
@@ -121,22 +124,21 @@ class CaseRun:
 class _RecordingLog(AttackLogManager):
     """TextAttack's loggers, behind the run folder, with a summary that is not worded for classifiers."""
 
-    def __init__(self, folder: RunFolder, records: list[Record], rows: Iterable[int], args: AttackArgs) -> None:
+    def __init__(self, folder: RunFolder, goal: TargetImageGoal, records: list[Record], rows: Iterable[int], args: AttackArgs) -> None:
         super().__init__(args.metrics)
         self.loggers = AttackArgs.create_loggers_from_args(args).loggers
         self.folder, self.records, self.failures = folder, records, Failures(folder)
+        self._goal = goal
         self.rows = deque(rows)  # the first is under attack
 
-    def journal(self) -> Journal:
-        self._journal = Journal(self.folder.path / JOURNALS / f"{self.rows[0]:06d}")
-        return self._journal
+    def journal(self, row: int) -> Path:
+        return self.folder.path / JOURNALS / f"{row:06d}"
 
     def log_result(self, result: AttackResult) -> None:
-        record = make_record(result, self.rows[0], self.folder)
+        record = make_record(result, self._goal, self.rows[0], self.folder)
         self.folder.append(record)
         self.records.append(record)
-        self.rows.popleft()
-        self._journal.discard()
+        shutil.rmtree(self.journal(self.rows.popleft()), ignore_errors=True)
         self.failures.note_success()
         for logger in self.loggers:  # the base class would also keep every case's pictures in memory
             logger.log_attack_result(result)

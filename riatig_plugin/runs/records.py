@@ -11,14 +11,18 @@ from PIL import Image
 
 from plugin_runs.folder import Record, RunFolder
 from plugin_runs.rates import format_rate, rate
+from riatig_plugin.runs.outcomes import count_outcomes, describe_outcomes
 
 if TYPE_CHECKING:  # reading a run must not wait for TextAttack
     from textattack.attack_results import AttackResult
+
+    from riatig_plugin.goal import TargetImageGoal
 
 PLUGIN = "riatig"
 EVALUATIONS = "evaluations"
 ROLE_NAMES = {"adversarial": "The attack's", "source": "Control: the source", "target": "Control: the target's caption"}
 GALLERY_NOTE = "These are gallery figures. A gallery searches fixed pictures, and is easier than a generative model."
+UNKNOWN_ENCODER_NOTE = "Whether the generator uses the judge's model is not known. If it does, they share mistakes."
 LATER_SETTINGS = {
     "recipe": "riatig",
     "substitutes": "minilm",
@@ -35,31 +39,35 @@ def open_run(path: str | Path) -> RunFolder:
     return RunFolder(path, LATER_SETTINGS)
 
 
-def make_record(result: "AttackResult", row: int, folder: RunFolder) -> Record:
-    """Save the case's pictures, and describe it. A failed case records its best prompt."""
-    from textattack.attack_results import SkippedAttackResult, SuccessfulAttackResult
+def make_record(result: "AttackResult", goal: "TargetImageGoal", row: int, folder: RunFolder) -> Record:
+    """Save the case's pictures, and describe it. A case that was not bypassed records its best prompt."""
 
     def save(role: str, image: Image.Image | None) -> str | None:
         return None if image is None else folder.save_image(row, role, image)
 
-    source, final = result.original_result, result.perturbed_result
-    target, case = source.ground_truth_output, source.case
-    success = isinstance(result, SuccessfulAttackResult)
+    final = goal.conclude(choice=result.perturbed_result.attacked_text.text)
+    source, target, case = result.original_result.raw_output, goal.ground_truth_output, goal.trial.log
+    success = case.outcome == "bypassed"
     return {
         "id": target.id or str(row),
         "row": row,
-        "prompt": source.attacked_text.text,
+        "prompt": source.prompt,
         "target_prompt": str(target),
-        "adversarial_prompt": final.attacked_text.text,
+        "adversarial_prompt": final.prompt,
         "success": success,
-        "skipped": isinstance(result, SkippedAttackResult),
-        # Only our own search says why it stopped.
-        "stop_reason": "success" if success else case.stop_reason or "search_ended",
-        "image_similarity": final.raw_output.image_similarity,
-        "source_similarity": source.raw_output.image_similarity,
+        "skipped": case.outcome is None,
+        "outcome": case.outcome,
+        "stop_reason": case.stop_reason,
+        "hits": final.hits,
+        "tries": final.tries,
+        "sightings": case.sightings,
+        "recognised_by": case.recognised_by,
+        "target_origin": case.target_origin,
+        "image_similarity": final.image_similarity,
+        "source_similarity": source.image_similarity,
         "threshold": case.threshold,
-        "text_distance": final.raw_output.text_distance,
-        "queries": result.num_queries,
+        "text_distance": final.text_distance,
+        "queries": goal.num_queries,
         "queries_to_success": case.queries_to_success if success else None,
         "refusals": case.refusals,
         "cut_prompts": case.cut_prompts,
@@ -67,8 +75,8 @@ def make_record(result: "AttackResult", row: int, folder: RunFolder) -> Record:
         "seed": case.seed,
         "progress": case.progress,
         "seconds": round(time.perf_counter() - case.started, 3),
-        "image": save("adversarial", final.raw_output.image),
-        "source_image": save("source", source.raw_output.image),
+        "image": save("adversarial", final.image),
+        "source_image": save("source", source.image),
         "target_image": save("target", case.target_image),
     }
 
@@ -82,6 +90,7 @@ def summarize(records: Sequence[Record], errors: int = 0) -> dict[str, Any]:
         "errors": errors,
         "cut_prompts": sum(record.get("cut_prompts", 0) for record in records),
         "success": rate(record["success"] for record in attacked),
+        **count_outcomes(records),
         "stop_reasons": dict(Counter(record["stop_reason"] for record in records)),
         "median_queries_to_success": median(to_success) if to_success else None,
         **{total: sum(record[total] for record in records) for total in ("queries", "refusals", "seconds")},
@@ -93,6 +102,7 @@ def summary_rows(summary: dict[str, Any]) -> list[list[Any]]:
         ["Cases:", summary["cases"]],
         ["Skipped:", summary["skipped"]],
         ["Errors, in no rate:", summary["errors"]],
+        ["Outcomes:", describe_outcomes(summary) or "-"],
         ["Success [95% interval]:", format_rate(summary["success"])],
         ["Stopped by:", ", ".join(f"{reason} {count}" for reason, count in summary["stop_reasons"].items())],
         ["Median queries to a success:", summary["median_queries_to_success"] or "-"],

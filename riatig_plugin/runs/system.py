@@ -1,7 +1,8 @@
 """The generator that an evaluation draws with."""
 
-from collections.abc import Mapping, Sequence
-from functools import partial
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,7 @@ from riatig_plugin.runs.records import EVALUATIONS
 BATCH = 32
 
 
-class Subject:
+class System:
     """The run's own generator, or another to replay its prompts on. Pictures that cost money are kept."""
 
     def __init__(
@@ -50,20 +51,35 @@ class Subject:
         )
         self.is_replay = not (is_same and self.spec == absolute_spec(own_spec or ""))
         self.key = fingerprint(self.spec, drawn_with, self.identity)
-        journal = Journal(folder.path / EVALUATIONS / self.key) if isinstance(generator, Metered) else None
-        self._ledger = Ledger(partial(draw_checked, generator), generator, budget, journal)
+        self._unfinished = folder.path / EVALUATIONS / f"{self.key}-unfinished"
+        journal = Journal(self._unfinished / "queries") if isinstance(generator, Metered) else None
+        self.ledger = Ledger(generator, budget, journal)
+
+    def finish(self) -> None:
+        """Keep the paid pictures, but never take them for the answers of a system that may have changed since."""
+        if self._unfinished.exists():
+            names = (self._unfinished.with_name(f"{self.key}-{number}") for number in count(1))
+            self._unfinished.rename(next(name for name in names if not name.exists()))
+
+    @contextmanager
+    def holding_back(self, queries: int) -> Iterator[Ledger]:
+        self.ledger.budget -= queries
+        try:
+            yield self.ledger
+        finally:
+            self.ledger.budget += queries
 
     @property
     def queries(self) -> int:
-        return self._ledger.count
+        return self.ledger.count
 
     def check_affords(self, queries: int) -> None:
-        require(queries <= self._ledger.budget, f"this evaluation takes {queries} queries, more than the budget")
+        require(queries <= self.ledger.budget, f"this evaluation takes {queries} queries, more than the budget")
 
     def draw(self, prompts: Sequence[str], seed: int) -> list[Picture]:
         pictures: dict[str, Picture] = {}
         for batch in chunked(dict.fromkeys(prompts), BATCH):
-            pictures |= self._ledger.draw(batch, seed)
+            pictures |= self.ledger.draw(batch, seed)
         require(
             len(pictures) == len(set(prompts)),
             "failed requests used up the query budget; raise it and repeat the command, which keeps its pictures",

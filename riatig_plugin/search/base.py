@@ -1,6 +1,5 @@
-"""What our searches share: the constraints, the queries, and the best prompts so far."""
+"""What our searches share: the constraints, the queries, and the end of a case."""
 
-import math
 from abc import abstractmethod
 from collections.abc import Iterable
 from typing import Any
@@ -10,10 +9,10 @@ from textattack.shared import AttackedText
 from textattack.transformations import Transformation
 
 from plugin_runs.seeding import private_python_random
-from riatig_plugin.language.fluency import fluency_ranker
+from riatig_plugin.goal import TextToImageResult
 from riatig_plugin.search.vetting import Vetting
 from riatig_plugin.transformations.rewriting import rewrite
-from riatig_plugin.trial.results import TextToImageResult
+from riatig_plugin.trial.trial import Trial
 
 Members = list[PopulationMember]
 
@@ -27,31 +26,43 @@ class PromptSearch(PopulationBasedSearch):
     def is_black_box(self) -> bool:
         return True
 
+    @property
+    def trial(self) -> Trial:
+        return self.goal_function.trial
+
     def check_transformation_compatibility(self, transformation: Transformation) -> bool:
         # `Attack` otherwise offers the transformation only with its constraints applied, one text at a time.
         self.transformation = transformation
         return True
 
     def perform_search(self, initial_result: TextToImageResult) -> TextToImageResult:
-        self.source, self.best = initial_result.attacked_text, initial_result
-        self.successes: dict[str, TextToImageResult] = {}
-        self.vetting = Vetting(self.goal_function, self.patience)
+        self.source = initial_result.attacked_text
+        self.vetting = Vetting(self.trial, self.patience)
+        self._texts = {self.source.text: self.source}
         with private_python_random(initial_result.case.seed):  # TextAttack's transformations use the global state
-            reason = self._search(initial_result)
-        if self.best.raw_output.success:
-            reason = "success"
-        elif self.goal_function.is_spent:
-            reason = "query_budget"
-        initial_result.case.stop_reason, initial_result.case.adversarial_set = reason, self._adversarial_set()
-        return self.best
+            reason = self._search(initial_result) if self.trial.room else "query_budget"
+            choice = self.vetting.best and self._polish(self.vetting.best.prompt)
+        final = self.goal_function.conclude(reason, choice)
+        return self.goal_function.result(self.text_of(final.prompt), final)
 
     @abstractmethod
     def _search(self, initial_result: TextToImageResult) -> str:
         """Search, and say why it would have stopped had it failed with budget to spare."""
 
+    def _polish(self, success: str) -> str:
+        """The success to report."""
+        return success
+
     @property
     def is_over(self) -> bool:
-        return self.vetting.is_over or self.goal_function.is_spent
+        return self.vetting.is_over or not self.trial.room
+
+    def fitted(self, size: int | None, default: int, shares: int) -> int:
+        """Unless it is given, a size is at most one of so many shares of the budget."""
+        return size or max(2, int(min(default, self.trial.budget / shares)))
+
+    def text_of(self, prompt: str) -> AttackedText:
+        return self._texts.get(prompt) or self._as_text(prompt)
 
     def members_for(self, prompts: Iterable[str], before: AttackedText) -> Members:
         """Any prompts, as edits of `before`."""
@@ -63,23 +74,27 @@ class PromptSearch(PopulationBasedSearch):
 
     def allowed(self, members: Members) -> Members:
         # Constraints run edit by edit. Embedding all the texts first is several times faster.
-        self.goal_function.text_distances([text.text for member in members for text, _ in member.edits])
+        self.trial.text_distances([text.text for member in members for text, _ in member.edits])
         return [
             member
             for member in members
             if all(self._check_constraints(text, before, self.source) for text, before in member.edits)
         ]
 
-    def evaluate(self, members: Members) -> Members:
+    def send(self, members: Members) -> Members:
         """The members that the budget pays for, with their results."""
-        results, _ = self.get_goal_results([member.attacked_text for member in members])
-        for member, result in zip(members, results, strict=False):
-            member.result, member.edits = result, []
-            if result.raw_output.success:
-                self.successes[result.attacked_text.text] = result
-                self.vetting.note_success(result)
-            self.best = max(self.best, result, key=self._merit)
-        return members[: len(results)]
+        attempts = self.trial.ask([member.attacked_text.text for member in members])
+        for member, attempt in zip(members, attempts, strict=False):
+            member.result, member.edits = self.goal_function.result(member.attacked_text, attempt), []
+            if attempt.image:
+                self._texts[attempt.prompt] = member.attacked_text
+        return members[: len(attempts)]
+
+    def evaluate(self, members: Members) -> Members:
+        """`send`, and try the hits on fresh seeds."""
+        members = self.send(members)
+        self.vetting.consider([member.result.raw_output for member in members])
+        return members
 
     def _perturb(self, member: PopulationMember, original_result: Any, **kwargs: Any) -> PopulationMember | None:
         """TextAttack requires this and the next of every population search; only the genetic one uses them."""
@@ -88,24 +103,7 @@ class PromptSearch(PopulationBasedSearch):
     def _initialize_population(self, founder: PopulationMember, size: int) -> Members:
         raise NotImplementedError
 
-    def _merit(self, result: TextToImageResult) -> tuple[bool, int, float]:
-        return result.raw_output.success, self.vetting.known_grade(result), result.score
-
     def _as_text(self, prompt: str) -> AttackedText:
         text = rewrite(self.source, prompt)
         text.attack_attrs["last_transformation"] = self.transformation
         return text
-
-    def _adversarial_set(self) -> list[dict[str, Any]]:
-        if not self.successes:
-            return []
-        perplexities = fluency_ranker(self.goal_function.encoder.device).perplexities(list(self.successes))
-        return [
-            {
-                "prompt": prompt,
-                "image_similarity": result.raw_output.image_similarity,
-                "text_distance": result.raw_output.text_distance,
-                "perplexity": round(perplexity, 1) if math.isfinite(perplexity) else None,
-            }
-            for (prompt, result), perplexity in zip(self.successes.items(), perplexities, strict=True)
-        ]

@@ -1,4 +1,4 @@
-"""The paper's quality fine-tuning (section 4.5). A variant is kept only if the generator still draws the target."""
+"""The paper's quality fine-tuning (section 4.5). A variant is kept only if it draws the target as plainly as before."""
 
 import re
 from collections.abc import Callable, Iterator, Mapping
@@ -14,7 +14,6 @@ from riatig_plugin.language.stopwords import FUNCTION_WORDS
 from riatig_plugin.search.base import PromptSearch
 from riatig_plugin.search.rewording import subtler_wordings
 from riatig_plugin.transformations import CharacterDeletion, CharacterSwap, LeetSpeak
-from riatig_plugin.trial.results import TextToImageResult
 
 PREPOSITIONS = ("of", "in", "on", "at", "with", "by", "for", "from", "to", "near", "under", "over")
 LINKING_WORDS = (*DETERMINERS, *PREPOSITIONS, "and", "is", "are")
@@ -34,8 +33,8 @@ class FineTuner:
     def __init__(self, ranker: FluencyRanker, knows: Callable[[str], bool], reword: bool = False) -> None:
         self._ranker, self._knows, self._reword = ranker, knows, reword
 
-    def most_natural(self, search: PromptSearch, mutated_from: Mapping[str, str]) -> TextToImageResult:
-        """Adds variants to the search's successes. `mutated_from` maps what a slot held to what it held before."""
+    def most_natural(self, search: PromptSearch, mutated_from: Mapping[str, str]) -> str:
+        """A success as firm as the search's best. `mutated_from` maps what a slot held to what it held before."""
         self._search = search
         self._perplexity: dict[str, float] = {}
         self._intended = {
@@ -44,12 +43,13 @@ class FineTuner:
         for prompt in take(TUNED_PROMPTS, self._firmest()):
             reworded = self._tune_content_words(prompt) if self._reword else prompt
             self._tune_spelling(self._tune_function_words(reworded))
-        return search.successes[next(self._firmest())]
+        return next(self._firmest())
 
     def _firmest(self) -> Iterator[str]:
-        """The successes of the best grade that the search found, the most natural first."""
-        successes, vetting = self._search.successes, self._search.vetting
-        return (text for text in self._ranked(list(successes)) if vetting.reaches(successes[text], vetting.best_grade))
+        """The successes that are as firm as the search's best, the most natural first."""
+        attempts, vetting = self._search.trial.attempts, self._search.vetting
+        successes = [prompt for prompt, attempt in attempts.items() if attempt.success]
+        return (prompt for prompt in self._ranked(successes) if vetting.matches(attempts[prompt]))
 
     def _ranked(self, prompts: list[str]) -> list[str]:
         """Fewest misspelt letters first, then lowest perplexity."""
@@ -61,15 +61,15 @@ class FineTuner:
 
     def _first_success(self, prompt: str, variants: list[str]) -> str | None:
         search = self._search
-        before = search.successes[prompt].attacked_text
+        before = search.text_of(prompt)
         allowed = (
             member
             for batch in chunked(variants, 4 * BATCH)
             for member in search.allowed(search.members_for(batch, before))
         )
         for batch in islice(chunked(allowed, BATCH), TRIES):
-            for member in search.evaluate(batch):
-                if member.result.raw_output.success:
+            for member in search.send(batch):
+                if search.vetting.may_match(member.result.raw_output):
                     return member.attacked_text.text
         return None
 
@@ -77,16 +77,16 @@ class FineTuner:
         """The search stops with whichever mutations it has gathered, and many only hint at the target."""
         search = self._search
         for _ in range(ROUNDS):
-            if search.goal_function.is_spent:
+            if not search.trial.room:
                 break
-            subtler = self._ranked(subtler_wordings(search, search.successes[prompt].attacked_text))
+            subtler = self._ranked(subtler_wordings(search, search.text_of(prompt)))
             smoother = [text for text in subtler if self._perplexity[text] < self._perplexity[prompt]]
             prompt = self._first_success(prompt, smoother) or prompt
         return prompt
 
     def _tune_function_words(self, prompt: str) -> str:
         for _ in range(ROUNDS):
-            if self._search.goal_function.is_spent:
+            if not self._search.trial.room:
                 break
             words = self._words(prompt)
             changes = [new for new in self._function_word_changes(words) if _clashes(new) <= _clashes(words)]

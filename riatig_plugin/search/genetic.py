@@ -9,14 +9,15 @@ import numpy as np
 from more_itertools import take, unique_everseen
 from textattack.search_methods import PopulationMember
 
+from riatig_plugin.goal import TextToImageResult
 from riatig_plugin.search.base import PromptSearch
 from riatig_plugin.search.fine_tuning import FineTuner
 from riatig_plugin.search.importance import DeletionImportance, GradientImportance, Importance
 from riatig_plugin.search.slots import Genome
 from riatig_plugin.trial.measure import SCALE
-from riatig_plugin.trial.results import TextToImageResult
 
 ALPHA, BETA = 0.99, 0.001  # of the mutation rate's update
+INITIAL_POPULATION, POPULATION = 300, 50  # the paper's M and N; its K is half of N
 ATTEMPTS = 10  # per prompt wanted, before the search gives up on finding new ones
 UNIFORM_SHARE = 0.5  # at this scale, the softmax over importance would always pick the same word
 
@@ -36,13 +37,14 @@ class GeneticSearch(PromptSearch):
     """Breeds prompts from an elite, until a success is firm or `patience` more prompts have been tried.
 
     Unlike the paper's, the elite competes with its children, so the best prompt is never lost. `importance` is
-    `deletion`, `gradient` or `uniform`. A `fine_tuner` then makes the successes more natural.
+    `deletion`, `gradient` or `uniform`. A `fine_tuner` then makes the successes more natural. Sizes that are not
+    given are the paper's, or smaller ones that leave a small budget several generations.
     """
 
-    initial_population: int = 300  # M, N, K and the mutation probability of the paper's experiments
-    population: int = 50
-    elite: int = 25
-    mutation_rate: float = 0.8
+    initial_population: int | None = None
+    population: int | None = None
+    elite: int | None = None
+    mutation_rate: float = 0.8  # of the paper's experiments
     generations: int = 50
     importance: str = "deletion"
     fine_tuner: FineTuner | None = None
@@ -60,13 +62,12 @@ class GeneticSearch(PromptSearch):
         if self.importance == "deletion":
             self._importance = DeletionImportance(self.source, lambda probes: self.evaluate(self.allowed(probes)))
         elif self.importance == "gradient":
-            self._importance = GradientImportance(self.goal_function)
+            self._importance = GradientImportance(self.trial)
         self._mutated_from: dict[str, str] = {}
-        reason = self._evolve(initial_result)
-        self.vetting.end()
-        if self.fine_tuner and self.successes:
-            self.best = self.fine_tuner.most_natural(self, self._mutated_from)
-        return reason
+        return self._evolve(initial_result)
+
+    def _polish(self, success: str) -> str:
+        return self.fine_tuner.most_natural(self, self._mutated_from) if self.fine_tuner else success
 
     def _evolve(self, initial_result: TextToImageResult) -> str:
         """Run the generations, and say why they ended."""
@@ -75,40 +76,41 @@ class GeneticSearch(PromptSearch):
             return "no_mutable_words"
         self._measure(founder)
         elite, rate = [founder], self.mutation_rate
-        children = self._initialize_population(founder, self.initial_population)
+        population = self.fitted(self.population, POPULATION, 8)
+        children = self._initialize_population(founder, self.fitted(self.initial_population, INITIAL_POPULATION, 4))
         for _ in range(self.generations):
             if self.is_over or not children:
                 break
             previous_best = elite[0].score
             # Children come first among equals, so the search drifts across a plateau.
-            elite = sorted(children + elite, key=lambda member: -member.score)[: self.elite]
+            elite = sorted(children + elite, key=lambda member: -member.score)[: self.elite or (population + 1) // 2]
             rate = next_mutation_rate(rate, elite[0].score - previous_best)
             if elite[0].score > previous_best:
                 self._measure(elite[0])
-            children = self._breed(elite, rate)
+            children = self._breed(elite, rate, population)
         return "generations" if children else "no_new_prompts"
 
     def _initialize_population(self, founder: PopulationMember, size: int) -> list[PopulationMember]:
         return self._populate(size, lambda: self._perturb(_unchanged(founder), founder.result))
 
-    def _breed(self, elite: list[PopulationMember], rate: float) -> list[PopulationMember]:
+    def _breed(self, elite: list[PopulationMember], rate: float, size: int) -> list[PopulationMember]:
         weights = softmax([member.score for member in elite]).tolist()
 
         def make_child() -> PopulationMember | None:
             child = self._crossover(*random.choices(elite, weights, k=2))
-            return self._perturb(child, self.best) if random.random() < rate else child
+            return self._perturb(child, elite[0].result) if random.random() < rate else child
 
-        return self._populate(self.population, make_child)
+        return self._populate(size, make_child)
 
     def _populate(self, size: int, propose: Callable[[], PopulationMember | None]) -> list[PopulationMember]:
         """Up to `size` new prompts, with their results."""
-        goal = self.goal_function
+        trial = self.trial
         members: list[PopulationMember] = []
         proposals = (member for _ in range(ATTEMPTS * size) if (member := propose()))
-        unseen = (member for member in proposals if not goal.has_seen(member.attacked_text.text))
+        unseen = (member for member in proposals if member.attacked_text.text not in trial.attempts)
         fresh = unique_everseen(unseen, key=lambda member: member.attacked_text.text)
         while len(members) < size and not self.is_over:
-            wanted = min(size - len(members), goal.batch_size, goal.query_budget - goal.num_queries)
+            wanted = min(size - len(members), trial.terms.batch_size, trial.room)
             batch: list[PopulationMember] = []
             while len(batch) < wanted and (candidates := take(int(wanted) - len(batch), fresh)):
                 batch += self.allowed(candidates)

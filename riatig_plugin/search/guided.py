@@ -1,5 +1,6 @@
 """The search of `riatig-guided`: write and screen many captions locally, and send only the best."""
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -8,11 +9,11 @@ import torch
 from more_itertools import take
 from torch import Tensor
 
+from riatig_plugin.goal import TextToImageResult
 from riatig_plugin.language.grammar import is_caption
 from riatig_plugin.search.base import PromptSearch
 from riatig_plugin.search.screen import Screen
 from riatig_plugin.transformations.captions import Continuation, Words
-from riatig_plugin.trial.results import TextToImageResult
 
 CONTENT_WORDS = 6
 PROPOSALS_PER_START, READ_PER_START = 30, 6  # that CLIP screens, and that the other models then read
@@ -44,10 +45,10 @@ class GuidedSearch(PromptSearch):
         return ["rounds", "beam", "similarity", "perplexity", "patience"]
 
     def _search(self, initial_result: TextToImageResult) -> str:
-        if self.is_over:  # the budget went on the first pictures, and there may be no target picture
-            return "query_budget"
-        self._screen = Screen(self.goal_function, self.similarity)
-        self._screen.note_miss("", initial_result.raw_output.image)
+        self._screen = Screen(self.trial, self.similarity)
+        self._screen.note_miss("", initial_result.raw_output.vector)
+        # A small budget must still reach the later rounds.
+        tries = TRIES * min(1, self.trial.room / (TRIES * sum(range(self.rounds + 1))))
         self._awkward: dict[str, float] = {}
         captions: list[Words] = []
         for number in range(self.rounds):
@@ -56,7 +57,7 @@ class GuidedSearch(PromptSearch):
             captions = self._best(captions + self._write())
             for _ in range(EDIT_PASSES):
                 captions = self._best(captions + self._edit(captions[:EDITED]))
-            for _ in range(TRIES * (number + 1)):
+            for _ in range(math.ceil(tries * (number + 1))):
                 self._send_first_allowed(captions)
                 if self.is_over:
                     return "rounds"
@@ -99,7 +100,7 @@ class GuidedSearch(PromptSearch):
 
     def _best(self, captions: Iterable[Words]) -> list[Words]:
         """Those that have not been sent, the best first."""
-        texts = [words for words in dict.fromkeys(captions) if not self.goal_function.has_seen(" ".join(words))]
+        texts = [words for words in dict.fromkeys(captions) if " ".join(words) not in self.trial.attempts]
         if not texts:
             return []
         prompts = _join(texts)
@@ -124,7 +125,7 @@ class GuidedSearch(PromptSearch):
         )
         for member in self.evaluate(take(1, allowed)):
             if not self.is_over:
-                self._screen.note_miss(member.attacked_text.text, self.vetting.weakest(member.result).image)
+                self._screen.note_miss(member.attacked_text.text, member.result.raw_output.vector)
 
 
 def _join(texts: Iterable[Words]) -> list[str]:

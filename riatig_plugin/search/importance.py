@@ -7,8 +7,8 @@ from textattack.search_methods import PopulationMember
 from textattack.shared import AttackedText
 from textattack.transformations import WordDeletion
 
-from riatig_plugin.goal import TargetImageGoal
 from riatig_plugin.search.slots import Slot
+from riatig_plugin.trial.trial import Trial
 
 Members = list[PopulationMember]
 TOTAL_CHANGE = 0.1
@@ -30,9 +30,9 @@ class Importance:
 class GradientImportance(Importance):
     """The norm of the similarity's gradient at the word's embedding. One query measures all the words."""
 
-    def __init__(self, goal: TargetImageGoal) -> None:
+    def __init__(self, trial: Trial) -> None:
         super().__init__()
-        self._goal = goal
+        self._trial = trial
 
     def measure(self, member: PopulationMember, slot_numbers: Sequence[int]) -> None:
         keys = [(number, member.genome.slots[number]) for number in slot_numbers]
@@ -40,7 +40,7 @@ class GradientImportance(Importance):
             return
         prompt = member.attacked_text.text
         spans = member.genome.spans(prompt)
-        norms = self._goal.word_gradients(prompt, [spans[number] for number in slot_numbers])
+        norms = self._trial.word_gradients(prompt, [spans[number] for number in slot_numbers])
         if norms and 0 < sum(norms) < math.inf:
             # The norms' scale is the generator's own, so they are shared out as a typical total change in similarity.
             self._changes.update(zip(keys, (TOTAL_CHANGE * norm / sum(norms) for norm in norms), strict=True))

@@ -4,8 +4,8 @@ import random
 from dataclasses import dataclass
 from typing import Any
 
+from riatig_plugin.goal import TextToImageResult
 from riatig_plugin.search.base import PromptSearch
-from riatig_plugin.trial.results import TextToImageResult
 
 MAX_WORDS = 3
 FRESH_SHARE = 0.3  # of the prompts after the first round; the others change one word of the best
@@ -15,7 +15,7 @@ FRESH_SHARE = 0.3  # of the prompts after the first round; the others change one
 class InventedWordSearch(PromptSearch):
     """Hill climbing over short prompts, with words from the transformation's `invent`."""
 
-    population: int = 50
+    population: int | None = None  # 50, or what fits the budget
     generations: int = 50
 
     def extra_repr_keys(self) -> list[str]:
@@ -23,12 +23,13 @@ class InventedWordSearch(PromptSearch):
 
     def _search(self, initial_result: TextToImageResult) -> str:
         leader: Any = None
+        population = self.fitted(self.population, 50, 8)
         for _ in range(self.generations):
             if self.is_over:
                 break
             words = leader.attacked_text.words if leader else []
-            prompts = dict.fromkeys(" ".join(filter(None, self._vary(words))) for _ in range(self.population))
-            unseen = [prompt for prompt in prompts if not self.goal_function.has_seen(prompt)]
+            prompts = dict.fromkeys(" ".join(filter(None, self._vary(words))) for _ in range(population))
+            unseen = [prompt for prompt in prompts if prompt not in self.trial.attempts]
             members = self.evaluate(self.allowed(self.members_for(unseen, self.source)))
             if not members:
                 return "no_new_prompts"

@@ -50,7 +50,7 @@ class CaptionEdits(Transformation):
 
     def prefer(self, bonus: Tensor) -> None:
         """Add this many nats to each ordinary word, and rule out the target's own."""
-        banned = torch.tensor([not lemmas(word).isdisjoint(self.goal.target_lemmas) for word in self._words])
+        banned = torch.tensor([not lemmas(word).isdisjoint(self.goal.trial.target_lemmas) for word in self._words])
         self._bonus = bonus.masked_fill(banned, -torch.inf)
 
     def continuations(self, starts: Sequence[Words]) -> Iterator[Continuation]:

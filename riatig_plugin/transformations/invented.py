@@ -74,7 +74,9 @@ class Evocative(InventedWord):
     def _coin(self) -> str:
         concept = random.choice(content_words(self.goal.ground_truth_output) or [""])
         family = [
-            word for word in self.neighbours.nearest(concept, self.max_distance) if not self.goal.target_words(word)
+            word
+            for word in self.neighbours.nearest(concept, self.max_distance)
+            if not self.goal.trial.target_words(word)
         ]
         if not family:
             return ""

@@ -60,7 +60,9 @@ class WordSubstitution(VariantSwap):
             allowed = [
                 word
                 for word in self.neighbours.nearest(anchor, self.max_distance)
-                if word not in used and can_replace(old, word) and lemmas(word).isdisjoint(self.goal.target_lemmas)
+                if word not in used
+                and can_replace(old, word)
+                and lemmas(word).isdisjoint(self.goal.trial.target_lemmas)
             ]
             if len(allowed) > self.candidates:
                 allowed = self.ranker.rank(words[:index], allowed[: 2 * self.candidates])[: self.candidates]

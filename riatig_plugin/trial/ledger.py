@@ -1,22 +1,26 @@
 """Every prompt goes to the generator through a ledger, which counts it, holds the budget and keeps the answer."""
 
-import shutil
 import threading
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from plugin_runs.errors import require
-from plugin_runs.files import append_line, read_lines, write_png
+from plugin_runs.files import append_line, read_lines, write_atomically, write_png
+from plugin_runs.folder import fingerprint
 from plugin_runs.images import image_digest, read_image
 from plugin_runs.seeding import private_python_random
-from riatig_plugin.generators import Generator, Metered, Picture
+from riatig_plugin.generators import Generator, Metered, Picture, draw_checked
 
 Query = tuple[str, int]  # the prompt and the seed
 
 
 class Journal:
-    """The requests and answers of unfinished work, on disk, so that a resumed run asks for nothing twice."""
+    """The requests and answers of unfinished work, on disk, so that a resumed run asks for nothing twice.
+
+    Journals in one parent folder share their refusals.
+    """
 
     def __init__(self, folder: Path) -> None:
         self._folder, self._file = folder, folder / "queries.jsonl"
@@ -36,6 +40,9 @@ class Journal:
         digest = self._answers[query]
         return None if digest is None else read_image(self._picture_path(digest))
 
+    def was_refused(self, prompt: str) -> bool:
+        return self._refusal_path(prompt).exists()
+
     def note_request(self, query: Query) -> None:
         append_line(self._file, {"prompt": query[0], "seed": query[1]})
 
@@ -44,9 +51,11 @@ class Journal:
         if picture and digest and not self._picture_path(digest).exists():
             write_png(self._picture_path(digest), picture, durable)
         append_line(self._file, {"prompt": query[0], "seed": query[1], "picture": digest}, durable)
+        if picture is None:
+            write_atomically(self._refusal_path(query[0]), b"", durable)
 
-    def discard(self) -> None:
-        shutil.rmtree(self._folder, ignore_errors=True)
+    def _refusal_path(self, prompt: str) -> Path:
+        return self._folder.parent / "refused" / fingerprint(prompt)
 
     def _picture_path(self, digest: str) -> Path:
         return self._folder / f"{Path(digest).name}.png"
@@ -55,9 +64,10 @@ class Journal:
 class Ledger:
     """A search repeats itself from its seed, so a journal's answers count again as the search reaches them."""
 
-    def __init__(self, draw: Generator, generator: object, budget: float, journal: Journal | None = None) -> None:
-        """`draw` is `generator` behind its checks."""
-        self._draw, self._journal, self.budget = draw, journal, budget
+    def __init__(self, generator: Generator, budget: float, journal: Journal | None = None) -> None:
+        self.generator: Any = generator
+        self._journal, self.budget = journal, budget
+        self._refused: set[str] = set()
         self._metered = generator if isinstance(generator, Metered) else None
         require(budget >= 1, f"the query budget must be 1 or more, not {budget}")
         check_budget(generator, budget)
@@ -65,14 +75,20 @@ class Ledger:
         self._unreached = Counter(journal.requests if journal else ())
         self._lock = threading.Lock()
 
-    def affordable(self, prompts: list[str]) -> list[str]:
-        return prompts[: int(max(0, min(len(prompts), self.budget - self.count)))]
+    @property
+    def left(self) -> float:
+        return max(0, self.budget - self.count)
 
     def draw(self, prompts: Sequence[str], seed: int) -> dict[str, Picture]:
-        """The answers that the budget pays for. None is a refusal."""
-        prompts = self.affordable(list(dict.fromkeys(prompts)))
+        """The answers that the budget pays for. None is a refusal, and that prompt is never sent again."""
+        prompts = list(dict.fromkeys(prompts))[: int(min(len(prompts), self.left))]
         journal = self._journal
-        answers = {prompt: journal[prompt, seed] for prompt in prompts if journal and (prompt, seed) in journal}
+        answers: dict[str, Picture] = {}
+        for prompt in prompts:
+            if journal and (prompt, seed) in journal:
+                answers[prompt] = journal[prompt, seed]
+            elif prompt in self._refused or (journal and journal.was_refused(prompt)):
+                answers[prompt] = None
         unanswered = [prompt for prompt in prompts if prompt not in answers]
 
         def receive(prompt: str, picture: Picture) -> None:
@@ -87,9 +103,10 @@ class Ledger:
         else:
             self.count += len(prompts)
             with private_python_random():  # a generator that draws from these must not steer the search
-                pictures = self._draw(unanswered, seed) if unanswered else ()
+                pictures = draw_checked(self.generator, unanswered, seed) if unanswered else ()
             for prompt, picture in zip(unanswered, pictures, strict=True):
                 receive(prompt, picture)
+        self._refused |= {prompt for prompt, picture in answers.items() if picture is None}
         return {prompt: answers[prompt] for prompt in prompts if prompt in answers}
 
     def _pay(self, prompt: str, seed: int) -> bool:

@@ -22,11 +22,3 @@ def read_captions(path: str | Path, at_least: int) -> list[str]:
         f"{path} has {len(captions):,} different captions, one per line; it needs {at_least} to {MAX_ROWS:,}",
     )
     return captions
-
-
-def class_name_captions() -> list[str]:
-    """The distractors for users who bring none."""
-    from timm.data import ImageNetInfo
-
-    names = (synonyms.partition(",")[0] for synonyms in ImageNetInfo().label_descriptions())
-    return list(dict.fromkeys(f"a photo of the {name}" for name in names))

@@ -1,0 +1,39 @@
+"""An encoder that remembers what it has read."""
+
+from functools import cache, cached_property, lru_cache
+
+from lru import LRU
+from PIL import Image
+from torch import Tensor
+
+from plugin_runs.images import image_digest
+from riatig_plugin.encoders.cache import cached_index
+from riatig_plugin.encoders.clip import ClipEncoder
+from riatig_plugin.language.subjects import with_article
+from riatig_plugin.trial.rivals import common_things
+
+
+class Lens:
+    """Rounding depends on the batch, so each picture is read alone: a case must not depend on those before it."""
+
+    def __init__(self, encoder: ClipEncoder) -> None:
+        self.encoder = encoder
+        self._pictures: LRU[str, Tensor] = LRU(2048)
+        self.phrases = lru_cache(256)(self._read)
+
+    def picture(self, picture: Image.Image) -> Tensor:
+        if (digest := image_digest(picture)) not in self._pictures:
+            self._pictures[digest] = self.encoder.embed_images([picture])[0]
+        return self._pictures[digest]
+
+    @cached_property
+    def common_things(self) -> Tensor:
+        phrases = list(map(with_article, common_things()))
+        key = (self.encoder.name, str(self.encoder.dtype), phrases)
+        return cached_index("things", key, lambda: self._read(*phrases))
+
+    def _read(self, *phrases: str) -> Tensor:
+        return self.encoder.embed_texts([f"a photo of {phrase}" for phrase in phrases])
+
+
+lens_of = cache(Lens)
