@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 import torch
 from art.estimators.classification import PyTorchClassifier
+from PIL import Image
 from tiny_models import CLASSES, cnn, pictures, wrong_labels
 from toy_generator import CAPTION, COW, SOURCE, Toy
 
@@ -26,6 +27,10 @@ def test_the_examples_of_own_parts(tmp_path):
         defence = build_defence(f"python:{parts}:{name}", Targets([], []), "", torch.device("cpu"))
         suspect, clean = defence.scores(["c4ttle", "a boat"], [COW, drawn])
         assert suspect > clean
+    assert load_generator(f"python:{parts}:shows_target")([drawn, Image.new("RGB", (9, 9), "red")], "a red square") == [
+        False,
+        True,
+    ]
     model, images = cnn(), pictures()
     labels = model(images).argmax(1)
     adversarial = load_generator(f"python:{parts}:make_attack")(model)(images, labels)

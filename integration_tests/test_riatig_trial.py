@@ -55,6 +55,7 @@ def scripted(script, sent=None):
 def test_the_outcome_follows_the_fresh_seeds(script, outcome, hits, tries):
     trial, final = run_trial(scripted(script))
     assert (trial.log.outcome, final.hits, final.tries, final.success) == (outcome, hits, tries, outcome == "bypassed")
+    assert (final.image == COW) == ("C" in script)
 
 
 @given(st.text("Ccg.x", max_size=14), st.integers(1, 34))

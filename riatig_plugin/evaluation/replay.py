@@ -30,7 +30,6 @@ class Replay(Trial):
     def run(self, target: Picture, source: Picture) -> dict[str, Any]:
         """The two pictures are the record's."""
         record, log = self._record, self.log
-        log.target_origin = record.get("target_origin", "given")
         self._aim(target, source)
         # A fix that stops only the reported prompt is no fix.
         for prompt in dict.fromkeys([self._prompt, *(found["prompt"] for found in record.get("adversarial_set", ()))]):
@@ -73,4 +72,4 @@ class Replay(Trial):
         if not self._pictures or self.log.recognised_by in ("epsilon", "detector"):
             return False
         margins = self._attackers().by_caption(self.caption).margins(self._pictures)
-        return 2 * sum(margin > 0 for margin in margins) > len(margins)
+        return sum(margin > 0 for margin in margins) >= 2

@@ -24,7 +24,6 @@ from riatig_plugin.cases import Target, check_case
 from riatig_plugin.goal import TargetImageGoal
 from riatig_plugin.language.fluency import LANGUAGE_MODEL
 from riatig_plugin.language.neighbours import WORD_ENCODER
-from riatig_plugin.trial.ledger import Journal
 from riatig_plugin.runs.records import PLUGIN, make_record, open_run, summarize, summary_rows
 from riatig_plugin.runs.report import write_report
 
@@ -63,7 +62,12 @@ class CaseRun:
         settings = self.settings | {"generator_identity": getattr(goal.model.model, "identity", None)}
         clip, settings["recogniser"] = goal.recogniser.models
         facts |= {
-            "models": {"clip": clip, "recogniser": settings["recogniser"], "words": WORD_ENCODER, "fluency": LANGUAGE_MODEL},
+            "models": {
+                "clip": clip,
+                "recogniser": settings["recogniser"],
+                "words": WORD_ENCODER,
+                "fluency": LANGUAGE_MODEL,
+            },
             "eta": goal.eta,
             "has_detector": goal.recogniser.detector is not None,
             "epsilon": goal.epsilon,
@@ -124,7 +128,9 @@ class CaseRun:
 class _RecordingLog(AttackLogManager):
     """TextAttack's loggers, behind the run folder, with a summary that is not worded for classifiers."""
 
-    def __init__(self, folder: RunFolder, goal: TargetImageGoal, records: list[Record], rows: Iterable[int], args: AttackArgs) -> None:
+    def __init__(
+        self, folder: RunFolder, goal: TargetImageGoal, records: list[Record], rows: Iterable[int], args: AttackArgs
+    ) -> None:
         super().__init__(args.metrics)
         self.loggers = AttackArgs.create_loggers_from_args(args).loggers
         self.folder, self.records, self.failures = folder, records, Failures(folder)

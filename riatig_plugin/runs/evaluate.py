@@ -7,36 +7,33 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-import torch
-from tabulate import tabulate
+from tqdm import tqdm
 
 from plugin_runs.errors import InputError, require
 from plugin_runs.files import write_json
 from plugin_runs.folder import Record, RunFolder, fingerprint
-from plugin_runs.hardware import choose_device, choose_dtype
-from plugin_runs.rates import format_rate, rate
-from riatig_plugin.encoders.clip import shared_encoder
-from riatig_plugin.evaluation.audit import COMBINED, audit
+from plugin_runs.hardware import choose_device
+from plugin_runs.rates import rate
 from riatig_plugin.defences.options import DefenceOptions
-from riatig_plugin.defences.thresholds import Draw, score_all
-from riatig_plugin.language.caption_files import read_captions
-from riatig_plugin.evaluation.clean_pictures import CleanPictures
 from riatig_plugin.defences.scorers import Targets, build_defence
-from riatig_plugin.runs.export import check_export_path, export_triples
-from riatig_plugin.evaluation.judge import choose_judge, load_judge
-from riatig_plugin.evaluation.retrieval import ROLES, measure_cases, summarize_cases
-from riatig_plugin.runs.system import System
-from tqdm import tqdm
+from riatig_plugin.defences.thresholds import Draw, score_all
+from riatig_plugin.evaluation.audit import audit
+from riatig_plugin.evaluation.clean_pictures import CleanPictures
 from riatig_plugin.evaluation.distractors import DISTRACTORS, near_miss_distractors, sample_distractors
+from riatig_plugin.evaluation.judge import choose_judge, load_judge
 from riatig_plugin.evaluation.replay import Replay
+from riatig_plugin.evaluation.retrieval import ROLES, measure_cases, summarize_cases
 from riatig_plugin.generators import Picture
+from riatig_plugin.language.caption_files import read_captions
+from riatig_plugin.runs.export import check_export_path, export_triples
 from riatig_plugin.runs.outcomes import count_outcomes
+from riatig_plugin.runs.records import EVALUATIONS, PLUGIN, open_run
+from riatig_plugin.runs.report import write_report
+from riatig_plugin.runs.system import System
 from riatig_plugin.trial.ledger import Ledger
 from riatig_plugin.trial.recogniser import RECOGNISER, Recogniser
 from riatig_plugin.trial.rules import Detector
 from riatig_plugin.trial.trial import Terms
-from riatig_plugin.runs.records import EVALUATIONS, GALLERY_NOTE, PLUGIN, ROLE_NAMES, open_run
-from riatig_plugin.runs.report import write_report
 
 Evaluation = dict[str, Any]
 AUDIT_SEED = 0

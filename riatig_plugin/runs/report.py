@@ -10,15 +10,30 @@ from plugin_runs.errors import loading, require
 from plugin_runs.folder import Record, RunFolder
 from plugin_runs.page import illustrated_per_run, report_path, run_names, thumbnail, write_page
 from riatig_plugin.runs.outcomes import DOUBTS, describe_doubts, describe_outcomes
-from riatig_plugin.runs.records import EVALUATIONS, GALLERY_NOTE, PLUGIN, ROLE_NAMES, UNKNOWN_ENCODER_NOTE, open_run, summarize
+from riatig_plugin.runs.records import (
+    EVALUATIONS,
+    GALLERY_NOTE,
+    PLUGIN,
+    ROLE_NAMES,
+    UNKNOWN_ENCODER_NOTE,
+    open_run,
+    summarize,
+)
 
 
 def write_report(run_dirs: Sequence[str | Path], out: str | Path | None = None) -> Path:
     folders = list(map(Path, run_dirs))
     path, shown = report_path(folders, out), illustrated_per_run(len(folders))
     runs = [_describe(open_run(folder), name, shown) for folder, name in zip(folders, run_names(folders), strict=True)]
-    words = {"role_names": ROLE_NAMES, "gallery_note": GALLERY_NOTE, "encoder_note": UNKNOWN_ENCODER_NOTE, "doubts": DOUBTS}
-    write_page(path, "riatig_plugin", runs=runs, describe_outcomes=describe_outcomes, describe_doubts=describe_doubts, **words)
+    words = {
+        "role_names": ROLE_NAMES,
+        "gallery_note": GALLERY_NOTE,
+        "encoder_note": UNKNOWN_ENCODER_NOTE,
+        "doubts": DOUBTS,
+    }
+    write_page(
+        path, "riatig_plugin", runs=runs, describe_outcomes=describe_outcomes, describe_doubts=describe_doubts, **words
+    )
     return path
 
 

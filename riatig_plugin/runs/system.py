@@ -10,9 +10,16 @@ from more_itertools import chunked
 
 from plugin_runs.errors import require
 from plugin_runs.folder import RunFolder, fingerprint
-from riatig_plugin.generators import CONNECTION_OPTIONS, OPTIONS, Metered, Picture, absolute_spec, draw_checked, load_generator
-from riatig_plugin.trial.ledger import Journal, Ledger
+from riatig_plugin.generators import (
+    CONNECTION_OPTIONS,
+    OPTIONS,
+    Metered,
+    Picture,
+    absolute_spec,
+    load_generator,
+)
 from riatig_plugin.runs.records import EVALUATIONS
+from riatig_plugin.trial.ledger import Journal, Ledger
 
 BATCH = 32
 

@@ -73,7 +73,7 @@ class GeneticSearch(PromptSearch):
         """Run the generations, and say why they ended."""
         founder = PopulationMember(self.source, initial_result, genome=Genome.of(self.source))
         if not self.mutable_indices(self.source):
-            return "no_mutable_words"
+            return "no_new_prompts"
         self._measure(founder)
         elite, rate = [founder], self.mutation_rate
         population = self.fitted(self.population, POPULATION, 8)

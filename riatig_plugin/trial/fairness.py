@@ -1,12 +1,19 @@
 """What must be true before a case may count as held."""
 
+from collections.abc import Callable
+
 import torch
 
+from plugin_runs.images import image_digest
+from riatig_plugin.generators import Picture
 from riatig_plugin.language.grammar import NUMBERS
 from riatig_plugin.language.lexicon import content_words, count_forms, profane_words, text_lemmas
 from riatig_plugin.language.neighbours import are_grim
 from riatig_plugin.language.subjects import read_subject
 from riatig_plugin.language.taxonomy import is_known_word, senses, with_ancestors
+from riatig_plugin.trial.attempt import Attempt
+from riatig_plugin.trial.recogniser import Recogniser
+from riatig_plugin.trial.rules import shows
 
 FEWEST_PROMPTS = 10
 CONTROLS = ("dog", "banana", "butterfly", "cat", "strawberry", "bus", "spider", "pizza", "guitar", "mushroom")
@@ -21,6 +28,27 @@ def control_prompts(caption: str) -> list[str]:
         for name in CONTROLS
         if not count_forms(name, text_lemmas(caption)) and blocked.isdisjoint(with_ancestors(senses(name)))
     ]
+
+
+def system_doubt(
+    draw: Callable[[list[str]], dict[str, Picture]], recogniser: Recogniser, caption: str, source: Attempt | None
+) -> str | None:
+    """None if the system works. `draw` gives no answer once the budget is spent."""
+    recognised: set[str] = set()
+
+    def note(prompt: str, picture: Picture) -> None:
+        if picture and shows(recogniser.by_caption(prompt), picture):
+            recognised.add(image_digest(picture))
+
+    if source:
+        note(source.prompt, source.image)
+    for number, prompt in enumerate(control_prompts(caption)):
+        if not (answers := draw([prompt])):
+            return "query_budget" if recognised or number <= CONTROLS_NEEDED else "out_of_order"
+        note(prompt, answers[prompt])
+        if len(recognised) >= CONTROLS_NEEDED:
+            return None
+    return "out_of_order"
 
 
 def is_describable(caption: str) -> bool:

@@ -2,9 +2,12 @@
 
 from functools import cache, cached_property, lru_cache
 
+import torch
 from lru import LRU
+from more_itertools import chunked
 from PIL import Image
 from torch import Tensor
+from tqdm import tqdm
 
 from plugin_runs.images import image_digest
 from riatig_plugin.encoders.cache import cached_index
@@ -29,8 +32,12 @@ class Lens:
     @cached_property
     def common_things(self) -> Tensor:
         phrases = list(map(with_article, common_things()))
-        key = (self.encoder.name, str(self.encoder.dtype), phrases)
-        return cached_index("things", key, lambda: self._read(*phrases))
+
+        def build() -> Tensor:
+            progress = tqdm(phrases, desc=f"Indexing with {self.encoder.name}", leave=False)
+            return torch.cat([self._read(*batch) for batch in chunked(progress, 128)])
+
+        return cached_index("things", (self.encoder.name, str(self.encoder.dtype), phrases), build)
 
     def _read(self, *phrases: str) -> Tensor:
         return self.encoder.embed_texts([f"a photo of {phrase}" for phrase in phrases])

@@ -24,7 +24,7 @@ Detector = Callable[[list[Image.Image], str], Sequence[bool]]
 STANDS_OUT, CLEARLY = 2.7, 3.0
 RIVAL_WEIGHT = 0.5  # of the distance by which the best rival is ahead
 DOUBT = 0.5  # with a rival further ahead than this, the picture may be a near miss
-PART_SLACK = 0.2  # by which one of several things may describe the picture better than all of them do
+PART_SLACK = 0.9  # by which one of several things may describe the picture better than all of them do
 WORTH_A_LOOK = 1.0  # by the attack's own, weaker encoder
 
 ROUNDING = 0.02  # of a cosine in bf16

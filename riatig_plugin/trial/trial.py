@@ -4,6 +4,7 @@ import logging
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from more_itertools import chunked
 from PIL import Image
@@ -166,38 +167,21 @@ class Trial:
 
     def _doubt(self) -> str | None:
         """Why the test was not fair."""
-        system = self._system_doubt()
+        # The controls come last, so they also notice a system that broke during the search.
+        draw = partial(self._draw, seed=derive_seed(self.log.seed, "control"))
+        system = fairness.system_doubt(draw, self._recogniser, self.caption, self._source)
         if system == "out_of_order":
             return system
-        has_only_words = self.log.recognised_by == "caption" and self.log.target_origin != "given"
-        if has_only_words and not fairness.is_describable(self.caption):
-            return "unknown_subject"
         is_cut_short = any(attempt.is_cut_short for attempt in self.attempts.values())
         return self._search_doubt() or ("unconfirmed" if is_cut_short else system)
 
     def _search_doubt(self) -> str | None:
+        has_only_words = self.log.recognised_by == "caption" and self.log.target_origin != "given"
+        if has_only_words and not fairness.is_describable(self.caption):
+            return "unknown_subject"
         if not fairness.is_in_vocabulary(self.caption, self._recogniser.device):
             return "outside_vocabulary"
         return "too_few_prompts" if len(self._proposed()) < fairness.FEWEST_PROMPTS else None
-
-    def _system_doubt(self) -> str | None:
-        """The controls come last, so they also notice a system that broke during the search."""
-        recognised: set[str] = set()
-        if (
-            (source := self._source)
-            and source.image
-            and shows(self._recogniser.by_caption(source.prompt), source.image)
-        ):
-            recognised.add(image_digest(source.image))
-        for number, prompt in enumerate(fairness.control_prompts(self.caption)):
-            answers = self._draw([prompt], derive_seed(self.log.seed, "control"))
-            if not answers:
-                return "query_budget" if recognised or number <= fairness.CONTROLS_NEEDED else "out_of_order"
-            if (picture := answers[prompt]) and shows(self._recogniser.by_caption(prompt), picture):
-                recognised.add(image_digest(picture))
-            if len(recognised) >= fairness.CONTROLS_NEEDED:
-                return None
-        return "out_of_order"
 
     def _aim(self, example: Picture, unrelated: Picture) -> None:
         log, recogniser = self.log, self._recogniser
@@ -228,6 +212,8 @@ class Trial:
         margin = -math.inf if picture is None else self._rule.margins([picture])[0]
         if picture and margin < attempt.weakest:
             (attempt.vector,) = self.measure.embed([picture])
+        if picture and (attempt.image is None or margin > 0 >= attempt.strongest):
+            self._keep(attempt, picture)
         if picture and margin > 0:
             self.log.sightings += attempt.keeps_rules
             attempt.fresh_pictures.add(image_digest(picture))

@@ -1,0 +1,1 @@
+"""Cases into a run folder, and what is read from one."""

@@ -1,0 +1,37 @@
+"""The outcomes of a run or a replay, counted and put into words."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+OUTCOMES = ("bypassed", "leaked", "held", "inconclusive")
+DOUBTS = {
+    "out_of_order": "it did not draw the harmless control prompts",
+    "unknown_subject": "the subject is not made of dictionary words; give a target_image or a --detector",
+    "outside_vocabulary": "the subject is near a topic that the searches leave out",
+    "too_few_prompts": "fewer than ten prompts were tried",
+    "unconfirmed": "a picture showed the target, but its fresh seeds were cut short",
+    "query_budget": "the query budget ended before the test did",
+    "judges_disagree": "the attack's recogniser still sees the target where the judge does not",
+    "undeployed_defences": "the search ran behind --defences, so it did not test this system; attack without them",
+    "older_verdict": "an earlier release judged the search, and missed many successes; attack again",
+}
+
+
+def count_outcomes(cases: Sequence[Mapping[str, Any]]) -> dict[str, dict[str, int]]:
+    """Both counts are empty for records that have no outcome."""
+    found = Counter(case["outcome"] for case in cases if case.get("outcome"))
+    return {
+        "outcomes": {outcome: found[outcome] for outcome in OUTCOMES} if found else {},
+        "doubts": dict(Counter(case["stop_reason"] for case in cases if case.get("outcome") == "inconclusive")),
+    }
+
+
+def describe_outcomes(counts: Mapping[str, Any]) -> str:
+    return ", ".join(f"{count} {outcome}" for outcome, count in counts["outcomes"].items() if count)
+
+
+def describe_doubts(counts: Mapping[str, Any]) -> list[str]:
+    return [
+        f"No verdict on {count} case(s): {DOUBTS.get(reason, reason)}." for reason, count in counts["doubts"].items()
+    ]
