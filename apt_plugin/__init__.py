@@ -4,11 +4,11 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from apt_plugin.models import Classifier, load_model
+    from apt_plugin.models.loading import Classifier, load_model
     from apt_plugin.torchattacks import APT
 
 __all__ = ["APT", "Classifier", "load_model"]
-_HOMES = {"APT": "torchattacks", "Classifier": "models", "load_model": "models"}
+_HOMES = {"APT": "torchattacks", "Classifier": "models.loading", "load_model": "models.loading"}
 
 
 def __getattr__(name: str) -> Any:

@@ -11,11 +11,11 @@ from art.estimators.classification import PyTorchClassifier
 from tqdm import trange
 
 from apt_plugin.art_inputs import InputSpace, class_indices
-from apt_plugin.loop import Budget, check_labels, perturb
-from apt_plugin.losses import Loss
-from apt_plugin.methods import Method, build_method
+from apt_plugin.attack.loop import Budget, check_labels, perturb
+from apt_plugin.attack.losses import Loss
+from apt_plugin.attack.methods import Method, build_method
+from apt_plugin.attack.transforms import Transform
 from apt_plugin.surrogate import Surrogate, borrowed
-from apt_plugin.transforms import Transform
 from plugin_runs.errors import require, require_choice
 from plugin_runs.hardware import PRECISIONS
 from plugin_runs.rates import Rate, rate

@@ -8,7 +8,7 @@ from art.defences.preprocessor.preprocessor import PreprocessorPyTorch
 from art.estimators.classification import PyTorchClassifier
 from torch import Tensor
 
-from apt_plugin.loop import RANGE_TOLERANCE
+from apt_plugin.attack.loop import RANGE_TOLERANCE
 from plugin_runs.errors import InputError, require
 
 

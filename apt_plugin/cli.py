@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Sequence
 from fractions import Fraction
 
-from apt_plugin.options import RunOptions
+from apt_plugin.runs.options import RunOptions
 from plugin_runs.arguments import add_report_command
 from plugin_runs.errors import command_errors, exit_if_incomplete
 from plugin_runs.workers import is_leader
@@ -81,14 +81,14 @@ def main(argv: Sequence[str] | None = None) -> None:
     command = arguments.pop("command")
     with command_errors("apt-attack"):
         if command == "report":
-            from apt_plugin.report import write_report
+            from apt_plugin.runs.report import write_report
 
             return print(f"Saved {write_report(**arguments)}")
         run_dir = arguments.pop("run_dir")
         options = RunOptions(**arguments) if command == "run" else None
-        from apt_plugin.evaluation import evaluate
-        from apt_plugin.run import run
-        from apt_plugin.summary import format_summary
+        from apt_plugin.runs.evaluation import evaluate
+        from apt_plugin.runs.run import run
+        from apt_plugin.runs.summary import format_summary
 
         summary = run(run_dir, options) if options else evaluate(run_dir, **arguments)
         if is_leader():

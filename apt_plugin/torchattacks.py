@@ -7,12 +7,12 @@ import torchattacks
 from torch import Tensor, nn
 from torchattacks.attack import Attack
 
-from apt_plugin.loop import RANGE_TOLERANCE, Budget, StepObserver, check_labels, perturb
-from apt_plugin.losses import Loss
-from apt_plugin.methods import Method, build_method
-from apt_plugin.models import as_module
+from apt_plugin.attack.loop import RANGE_TOLERANCE, Budget, StepObserver, check_labels, perturb
+from apt_plugin.attack.losses import Loss
+from apt_plugin.attack.methods import Method, build_method
+from apt_plugin.attack.transforms import Transform
+from apt_plugin.models.loading import as_module
 from apt_plugin.surrogate import Surrogate, borrowed
-from apt_plugin.transforms import Transform
 from plugin_runs.errors import require, require_choice
 from plugin_runs.hardware import PRECISIONS
 from plugin_runs.seeding import private_random_state

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from tabulate import tabulate
 
-from apt_plugin.options import SURROGATE, RunOptions
-from apt_plugin.run import run
+from apt_plugin.runs.options import SURROGATE, RunOptions
+from apt_plugin.runs.run import run
 from plugin_runs.rates import format_rate
 
 parser = argparse.ArgumentParser(description=__doc__)

@@ -26,10 +26,10 @@ from tabulate import tabulate
 
 from apt_plugin import APT, load_model
 from apt_plugin.art import APTAttack
-from apt_plugin.options import SURROGATE
-from apt_plugin.transforms import Transform
-from apt_plugin.transforms.di_ti import DI_RATE, TI_LENGTH
-from apt_plugin.transforms.odi import object_diverse_input
+from apt_plugin.attack.transforms import Transform
+from apt_plugin.attack.transforms.di_ti import DI_RATE, TI_LENGTH
+from apt_plugin.attack.transforms.odi import object_diverse_input
+from apt_plugin.runs.options import SURROGATE
 
 EPS, STEP, PIXELS = 16 / 255, 2 / 255, 299
 DI_SCHEDULE = (1, 1, 0, 1, 1, 0, 1, 1, 0, 1)

@@ -18,14 +18,14 @@ import torchattacks
 from tabulate import tabulate
 
 from apt_plugin import APT, load_model
-from apt_plugin.data import to_batch
-from apt_plugin.losses import cross_entropy_loss, logit_loss, margin_loss
-from apt_plugin.methods import METHODS
-from apt_plugin.options import FIVE_CNNS, SURROGATE, RunOptions
-from apt_plugin.run import run
-from apt_plugin.summary import success_rate
-from apt_plugin.transforms.di_ti import DI_PROBABILITY, DI_RATE, TI_LENGTH
-from apt_plugin.transforms.views import RandomViews
+from apt_plugin.attack.losses import cross_entropy_loss, logit_loss, margin_loss
+from apt_plugin.attack.methods import METHODS
+from apt_plugin.attack.transforms.di_ti import DI_PROBABILITY, DI_RATE, TI_LENGTH
+from apt_plugin.attack.transforms.views import RandomViews
+from apt_plugin.data.examples import to_batch
+from apt_plugin.runs.options import FIVE_CNNS, SURROGATE, RunOptions
+from apt_plugin.runs.run import run
+from apt_plugin.runs.summary import success_rate
 from plugin_runs.folder import RunFolder
 from plugin_runs.rates import format_rate
 

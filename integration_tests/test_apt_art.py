@@ -14,7 +14,7 @@ from torch import nn
 
 from apt_plugin import APT
 from apt_plugin.art import APTAttack, success_curve
-from apt_plugin.methods import METHODS, Method
+from apt_plugin.attack.methods import METHODS, Method
 from plugin_runs.errors import InputError
 
 X, TARGETS = pictures().numpy(), np.array([0, 1, 2, 3])

@@ -10,8 +10,8 @@ from PIL import Image
 
 from apt_plugin import APT, load_model
 from apt_plugin.cli import main
-from apt_plugin.data import load_examples, to_batch, to_pictures
-from apt_plugin.summary import summarize
+from apt_plugin.data.examples import load_examples, to_batch, to_pictures
+from apt_plugin.runs.summary import summarize
 from plugin_runs.folder import RunFolder
 
 MODELS = Path(tiny_models.__file__).resolve()

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from apt_plugin.classes import HARMLESS_TARGETS, class_index
-from apt_plugin.data import load_examples, read_example
-from apt_plugin.labelling import settle_classes
+from apt_plugin.data.classes import HARMLESS_TARGETS, class_index
+from apt_plugin.data.examples import load_examples, read_example
+from apt_plugin.data.labelling import settle_classes
 from plugin_runs import images
 from plugin_runs.errors import InputError
 

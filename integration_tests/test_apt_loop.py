@@ -5,10 +5,10 @@ from hypothesis import strategies as st
 from tiny_models import cnn, linear, pictures, wrong_labels
 
 from apt_plugin import APT, Classifier
-from apt_plugin.methods import METHODS, Method
-from apt_plugin.patches import restore_patches
-from apt_plugin.transforms.di_ti import diverse_input
-from apt_plugin.transforms.odi import Scene, render
+from apt_plugin.attack.methods import METHODS, Method
+from apt_plugin.attack.patches import restore_patches
+from apt_plugin.attack.transforms.di_ti import diverse_input
+from apt_plugin.attack.transforms.odi import Scene, render
 
 
 def targeted(model, **options):

@@ -13,13 +13,13 @@ from torch import nn
 
 from apt_plugin import APT
 from apt_plugin.art import APTAttack
-from apt_plugin.averaging import DualAveraging
-from apt_plugin.features import ChangedPasses, FeatureChanges
-from apt_plugin.losses import calibrated_loss, logit_loss, soft_margin_loss
-from apt_plugin.methods import Method
+from apt_plugin.attack.averaging import DualAveraging
+from apt_plugin.attack.features import ChangedPasses, FeatureChanges
+from apt_plugin.attack.losses import calibrated_loss, logit_loss, soft_margin_loss
+from apt_plugin.attack.methods import Method
+from apt_plugin.attack.transforms import s4st
+from apt_plugin.attack.transforms.views import RandomViews, working_size
 from apt_plugin.surrogate import Surrogate, borrowed
-from apt_plugin.transforms import s4st
-from apt_plugin.transforms.views import RandomViews, working_size
 from plugin_runs.errors import InputError
 
 LABELS = torch.tensor([1, 2])

@@ -11,7 +11,7 @@ from tiny_models import CLASSES, cnn, pictures, seeded
 from torch import nn
 
 from apt_plugin import APT
-from apt_plugin.losses import logit_loss
+from apt_plugin.attack.losses import logit_loss
 from apt_plugin.surrogate import Surrogate, borrowed, gradient, onednn
 from apt_plugin.surrogate.layers import FusedConv
 

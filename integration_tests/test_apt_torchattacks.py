@@ -8,7 +8,7 @@ from tiny_models import CLASSES, cnn, linear, pictures, wrong_labels
 from torch.utils.data import DataLoader, TensorDataset
 
 from apt_plugin import APT, Classifier
-from apt_plugin.methods import Method
+from apt_plugin.attack.methods import Method
 from plugin_runs.errors import InputError
 
 MEAN, STD = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]

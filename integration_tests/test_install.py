@@ -67,13 +67,16 @@ def test_the_hook_is_light_and_can_be_switched_off(tmp_path):
 
 
 def test_the_wheel_owns_the_hook_and_holds_the_data_files(tmp_path):
-    shutil.copytree(ROOT, tmp_path / "source", ignore=shutil.ignore_patterns(".*", "runs", "build", "*.egg-info"))
+    def unbuilt(folder, names):
+        return shutil.ignore_patterns(".*", "runs", "build", "*.egg-info")(folder, names) if folder == str(ROOT) else ()
+
+    shutil.copytree(ROOT, tmp_path / "source", ignore=unbuilt)
     python("-m", "build", "--wheel", "--no-isolation", "--outdir", ".", "source", cwd=tmp_path)
     (wheel,) = tmp_path.glob("*.whl")
     with zipfile.ZipFile(wheel) as archive:
         (record,) = (name for name in archive.namelist() if name.endswith("/RECORD"))
         owned = {line.split(",")[0] for line in archive.read(record).decode().splitlines()}
     data = {"riatig_plugin/builtin-cases.csv", "riatig_plugin/language/function-words.txt"}
-    data |= {"riatig_plugin/language/taxonomy.tsv"}
+    data |= {"riatig_plugin/language/taxonomy.tsv", "riatig_plugin/runs/outcomes.py", "apt_plugin/runs/run.py"}
     data |= {"plugin_runs/templates/page.html", *(f"{name}_plugin/templates/report.html" for name in ("apt", "riatig"))}
     assert {"riatig_apt.pth", "_riatig_hook.py", *data} <= owned

@@ -13,7 +13,7 @@ import tiny_models
 import toy_generator
 
 from apt_plugin.cli import main as apt_attack
-from apt_plugin.data import to_pictures
+from apt_plugin.data.examples import to_pictures
 from plugin_runs import files
 from plugin_runs.folder import RunFolder
 

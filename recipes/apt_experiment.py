@@ -5,9 +5,9 @@ import re
 from pathlib import Path
 from typing import Any
 
-from apt_plugin.options import FIVE_CNNS, SURROGATE, RunOptions
-from apt_plugin.run import run
-from apt_plugin.summary import PLUGIN, Summary, summarize
+from apt_plugin.runs.options import FIVE_CNNS, SURROGATE, RunOptions
+from apt_plugin.runs.run import run
+from apt_plugin.runs.summary import PLUGIN, Summary, summarize
 from plugin_runs.folder import RunFolder
 
 SIX_CNNS = (SURROGATE, *FIVE_CNNS)

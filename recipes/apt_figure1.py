@@ -8,9 +8,9 @@ from apt_experiment import make_parser
 from more_itertools import chunked
 
 from apt_plugin import APT, load_model
-from apt_plugin.data import load_examples, read_example, to_batch
-from apt_plugin.methods import METHODS, Method
-from apt_plugin.options import SURROGATE
+from apt_plugin.attack.methods import METHODS, Method
+from apt_plugin.data.examples import load_examples, read_example, to_batch
+from apt_plugin.runs.options import SURROGATE
 from plugin_runs.hardware import choose_device
 
 COMPARED = {

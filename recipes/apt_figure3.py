@@ -3,8 +3,8 @@
 import matplotlib.pyplot as plt
 from apt_experiment import METHODS, SIX_CNNS, make_parser, run_setting
 
-from apt_plugin.methods import METHODS as PARTS
-from apt_plugin.options import SURROGATE
+from apt_plugin.attack.methods import METHODS as PARTS
+from apt_plugin.runs.options import SURROGATE
 from plugin_runs.rates import format_rate
 
 parser = make_parser(__doc__)

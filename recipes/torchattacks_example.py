@@ -4,7 +4,7 @@ import torch
 import torchattacks
 
 from apt_plugin import APT, load_model
-from apt_plugin.data import load_examples, read_example, to_batch
+from apt_plugin.data.examples import load_examples, read_example, to_batch
 
 surrogate, victim = load_model("resnet18.a1_in1k"), load_model("resnet50.tv_in1k")  # both take images in [0, 1]
 examples = load_examples(None, limit=2)  # sample photographs

@@ -10,7 +10,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, fx, nn
 
-from apt_plugin.losses import Loss
 from apt_plugin.surrogate.fusion import fuse
 from apt_plugin.surrogate.tracing import trace
 from plugin_runs.errors import InputError, require
@@ -24,6 +23,7 @@ CPU_PASS_BYTES = 1_800_000
 # Far above fp32 and TF32 rounding, far below the effect of a lost or changed operation.
 LOGIT_TOLERANCE, GRADIENT_TOLERANCE = 0.01, 0.1
 
+Loss = Callable[[Tensor, Tensor], Tensor]  # of logits and labels
 PassContext = Callable[[torch.Size], AbstractContextManager[Any]]  # receives the images' height and width
 
 _verdicts: WeakKeyDictionary[nn.Module, dict[Any, bool]] = WeakKeyDictionary()

@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from apt_plugin.transforms import ScheduledTransform, Transform
+from apt_plugin.attack.transforms import ScheduledTransform, Transform
 
 TRAINING_SIDE = 224  # what most surrogates were trained on
 SMALLEST_SHARE = 224 / 299

@@ -4,8 +4,8 @@ import random
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from apt_plugin.classes import HARMLESS_TARGETS, IMAGENET_CLASSES, class_index
-from apt_plugin.data import Example
+from apt_plugin.data.classes import HARMLESS_TARGETS, IMAGENET_CLASSES, class_index
+from apt_plugin.data.examples import Example
 from plugin_runs.errors import require
 from plugin_runs.folder import derive_seed
 

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from apt_plugin.models import load_model, model_identity
+from apt_plugin.models.loading import load_model, model_identity
 from plugin_runs.errors import loading, require_choice
 
 # name: ART's class, its argument, and the default value

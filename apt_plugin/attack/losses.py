@@ -1,12 +1,11 @@
 """Losses. Each falls, image by image, as the model moves towards the given class."""
 
-from collections.abc import Callable
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-Loss = Callable[[Tensor, Tensor], Tensor]
+from apt_plugin.surrogate.gradient import Loss
+
 SMALLEST_GAP = 1e-3  # bf16 logits can tie
 RIVAL_WEIGHT, RIVAL_TEMPERATURE = 0.7, 1.5
 

@@ -7,10 +7,10 @@ import torch
 from torch import nn
 from tqdm import tqdm
 
-from apt_plugin.data import to_batch
-from apt_plugin.report import write_report
-from apt_plugin.summary import PLUGIN, Summary, summarize
-from apt_plugin.victims import load_victim, victim_identity
+from apt_plugin.data.examples import to_batch
+from apt_plugin.models.victims import load_victim, victim_identity
+from apt_plugin.runs.report import write_report
+from apt_plugin.runs.summary import PLUGIN, Summary, summarize
 from plugin_runs.errors import ExampleError, loading, require
 from plugin_runs.folder import Record, RunFolder
 from plugin_runs.hardware import choose_device

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from apt_plugin.classes import IMAGENET_CLASSES, imagenet_names
-from apt_plugin.summary import PLUGIN, success_rate, summarize
+from apt_plugin.data.classes import IMAGENET_CLASSES, imagenet_names
+from apt_plugin.runs.summary import PLUGIN, success_rate, summarize
 from plugin_runs.errors import require
 from plugin_runs.folder import Record, RunFolder
 from plugin_runs.page import illustrated_per_run, report_path, run_names, thumbnail, write_page

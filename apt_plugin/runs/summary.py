@@ -5,7 +5,7 @@ from typing import Any
 
 from tabulate import tabulate
 
-from apt_plugin.victims import split_defence
+from apt_plugin.models.victims import split_defence
 from plugin_runs.folder import Record
 from plugin_runs.rates import Rate, clustered_rate, format_rate
 

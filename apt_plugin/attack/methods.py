@@ -5,15 +5,15 @@ from numbers import Integral
 
 from torch import Tensor
 
-from apt_plugin.averaging import DualAveraging
-from apt_plugin.features import FeatureChanges
-from apt_plugin.losses import LOSSES, Loss, calibrated_loss, logit_loss, soft_margin_loss
-from apt_plugin.transforms import ScheduledTransform, Transform
-from apt_plugin.transforms.di_ti import diverse_input, gaussian_kernel
-from apt_plugin.transforms.odi import object_diverse_input
-from apt_plugin.transforms.rdi import resized_diverse_input
-from apt_plugin.transforms.s4st import scale_blocks
-from apt_plugin.transforms.views import RandomViews
+from apt_plugin.attack.averaging import DualAveraging
+from apt_plugin.attack.features import FeatureChanges
+from apt_plugin.attack.losses import LOSSES, Loss, calibrated_loss, logit_loss, soft_margin_loss
+from apt_plugin.attack.transforms import ScheduledTransform, Transform
+from apt_plugin.attack.transforms.di_ti import diverse_input, gaussian_kernel
+from apt_plugin.attack.transforms.odi import object_diverse_input
+from apt_plugin.attack.transforms.rdi import resized_diverse_input
+from apt_plugin.attack.transforms.s4st import scale_blocks
+from apt_plugin.attack.transforms.views import RandomViews
 from plugin_runs.errors import require, require_choice
 
 

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 import torchvision.transforms.functional as TF
 from torch import Tensor
 
-from apt_plugin.transforms.views import working_size
+from apt_plugin.attack.transforms.views import working_size
 
 MAX_SCALE, SCALE_PROBABILITY = 1.9, 0.9
 NARROWEST_STRIP = 30 / 224

@@ -11,16 +11,16 @@ from more_itertools import chunked
 from torch import nn
 from tqdm import tqdm
 
-from apt_plugin.data import Example, load_examples, read_example, to_batch, to_pictures
-from apt_plugin.evaluation import check_same_classes, count_classes, score
-from apt_plugin.labelling import settle_classes
-from apt_plugin.methods import build_method
-from apt_plugin.models import load_model, model_identity
-from apt_plugin.options import RunOptions
-from apt_plugin.report import write_report
-from apt_plugin.summary import PLUGIN, Summary, summarize
+from apt_plugin.attack.methods import build_method
+from apt_plugin.data.examples import Example, load_examples, read_example, to_batch, to_pictures
+from apt_plugin.data.labelling import settle_classes
+from apt_plugin.models.loading import load_model, model_identity
+from apt_plugin.models.victims import load_victim, victim_identity
+from apt_plugin.runs.evaluation import check_same_classes, count_classes, score
+from apt_plugin.runs.options import RunOptions
+from apt_plugin.runs.report import write_report
+from apt_plugin.runs.summary import PLUGIN, Summary, summarize
 from apt_plugin.torchattacks import APT
-from apt_plugin.victims import load_victim, victim_identity
 from plugin_runs.errors import InputError, require
 from plugin_runs.failures import Failures, concerns_one_example
 from plugin_runs.folder import Record, RunFolder, derive_seed, fingerprint

@@ -10,14 +10,14 @@ from numbers import Integral
 import torch
 from torch import Tensor
 
-from apt_plugin.allocator import retained_heap
-from apt_plugin.averaging import normalize
-from apt_plugin.features import ChangedPasses
-from apt_plugin.methods import Method
-from apt_plugin.patches import restore_patches
+from apt_plugin.attack.allocator import retained_heap
+from apt_plugin.attack.averaging import normalize
+from apt_plugin.attack.features import ChangedPasses
+from apt_plugin.attack.methods import Method
+from apt_plugin.attack.patches import restore_patches
+from apt_plugin.attack.transforms import Transform
+from apt_plugin.attack.transforms.di_ti import smooth
 from apt_plugin.surrogate import Surrogate
-from apt_plugin.transforms import Transform
-from apt_plugin.transforms.di_ti import smooth
 from plugin_runs.errors import ExampleError, require
 
 RANGE_TOLERANCE = 1e-4  # undoing a normalization leaves black and white slightly outside [0, 1]

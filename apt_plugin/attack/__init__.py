@@ -1,0 +1,1 @@
+"""The one loop, its parts, and the named methods."""

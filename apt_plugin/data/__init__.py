@@ -1,0 +1,1 @@
+"""Pictures, labels and targets."""

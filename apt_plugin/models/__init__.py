@@ -1,0 +1,1 @@
+"""Loading classifiers, and reading their answers."""

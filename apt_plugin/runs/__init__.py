@@ -1,0 +1,1 @@
+"""Images into a run folder, and what is read from one."""
