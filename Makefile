@@ -2,15 +2,20 @@ PYTHON ?= python3
 BIN := .venv/bin
 DEMO_DIR ?= runs/demo
 
-.PHONY: setup demo test lint bench
+.PHONY: setup lock demo test lint bench
 
 setup: .venv/installed
 
-.venv/installed: pyproject.toml setup.py
+.venv/installed: pyproject.toml setup.py requirements-lock.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --upgrade pip
-	$(BIN)/python -m pip install --editable ".[dev]"
+	$(BIN)/python -m pip install --quiet --no-deps --no-compile --requirement requirements-lock.txt
+	$(BIN)/python -m pip install --quiet --no-deps --editable .
 	touch $@
+
+# torchattacks pins a release of requests that has known vulnerabilities. It works with the current one.
+lock:
+	echo 'requests>=2.32.4' | uv pip compile --quiet pyproject.toml --extra dev --override - --universal --upgrade \
+		--no-header --no-annotate --output-file requirements-lock.txt
 
 demo: setup
 	$(BIN)/apt-attack run --run-dir "$(DEMO_DIR)/apt" --steps 100 \
