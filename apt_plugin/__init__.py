@@ -1,18 +1,6 @@
 """APT: targeted perturbations that transfer between image classifiers."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+import lazy_loader
 
-if TYPE_CHECKING:
-    from apt_plugin.models.loading import Classifier, load_model
-    from apt_plugin.torchattacks import APT
-
-__all__ = ["APT", "Classifier", "load_model"]
-_HOMES = {"APT": "torchattacks", "Classifier": "models.loading", "load_model": "models.loading"}
-
-
-def __getattr__(name: str) -> Any:
-    # Imported on first use, so that `apt-attack --help` does not wait for PyTorch.
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+# So that `apt-attack --help` does not wait for PyTorch. The names are in __init__.pyi.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

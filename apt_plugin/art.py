@@ -15,6 +15,7 @@ from apt_plugin.attack.loop import Budget, check_labels, perturb
 from apt_plugin.attack.losses import Loss
 from apt_plugin.attack.methods import Method, build_method
 from apt_plugin.attack.transforms import Transform
+from apt_plugin.models.classifier import as_module
 from apt_plugin.surrogate import Surrogate, borrowed
 from plugin_runs.errors import require, require_choice
 from plugin_runs.hardware import PRECISIONS
@@ -93,9 +94,10 @@ class APTAttack(EvasionAttack):
         if not len(x):
             return adversarial
 
-        model = self.estimator.model
+        model = as_module(self.estimator.model)
         with torch.inference_mode(False), torch.enable_grad(), borrowed(model):
-            surrogate = Surrogate(model.eval(), space.to_unit(x[:2]), self.precision, space.preprocess)
+            sample = space.to_unit(x[:2])
+            surrogate = Surrogate(model.eval(), sample, self.precision, space.preprocess, method.full_view(sample))
             labels = None if y is None else class_indices(y, len(x), surrogate.classes)
             if labels is not None:
                 check_labels(labels, len(x), surrogate.classes)

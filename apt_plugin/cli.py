@@ -6,10 +6,11 @@ from fractions import Fraction
 
 from apt_plugin.runs.options import RunOptions
 from plugin_runs.arguments import add_report_command
-from plugin_runs.errors import command_errors, exit_if_incomplete
+from plugin_runs.errors import command_errors
+from plugin_runs.gate import exit_if_incomplete
 from plugin_runs.workers import is_leader
 
-MODEL_HELP = "timm names, transformers names or python:FILE:NAME"
+MODEL_HELP = "timm names, transformers names or python:FILE:NAME; add @size=PX for another input size"
 VICTIM_HELP = f"{MODEL_HELP}; add @jpeg=75, @bits=4 or @median=3 for a defence"
 DEVICE_HELP = "auto, cpu, cuda or cuda:N (default: auto)"
 
@@ -59,8 +60,13 @@ def build_parser() -> argparse.ArgumentParser:
         help=f"in the same units (default: {defaults.step_size}); not for strong",
     )
     add("--steps", type=int, metavar="N", help=f"(default: {defaults.steps})")
-    add("--size", type=int, metavar="PX", help=f"pictures are cropped square and resized (default: {defaults.size})")
-    add("--limit", type=int, metavar="N", help="attack at most N rows")
+    add(
+        "--size",
+        type=int,
+        metavar="PX",
+        help="pictures are cropped square and resized (default: 299, or theirs if smaller)",
+    )
+    add("--limit", type=int, metavar="N", help="attack at most N rows, taken across the class folders")
     add("--offset", type=int, metavar="N", help="skip the first N rows")
     add("--batch-size", type=int, metavar="N", help=f"(default: {defaults.batch_size})")
     add("--seed", type=int, metavar="N", help=f"(default: {defaults.seed})")

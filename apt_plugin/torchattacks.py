@@ -1,5 +1,6 @@
 """APT as a torchattacks attack."""
 
+import inspect
 from typing import Any
 
 import torch
@@ -11,7 +12,8 @@ from apt_plugin.attack.loop import RANGE_TOLERANCE, Budget, StepObserver, check_
 from apt_plugin.attack.losses import Loss
 from apt_plugin.attack.methods import Method, build_method
 from apt_plugin.attack.transforms import Transform
-from apt_plugin.models.loading import as_module
+from apt_plugin.models.classifier import as_module
+from apt_plugin.models.readout import Readout
 from apt_plugin.surrogate import Surrogate, borrowed
 from plugin_runs.errors import require, require_choice
 from plugin_runs.hardware import PRECISIONS
@@ -85,7 +87,7 @@ class APT(Attack):
         loss: str | Loss = "logit",
         precision: str = "auto",
         **options: Any,
-    ) -> "APT":
+    ) -> APT:
         """Add APT to a configured attack, with its own transform, kernel, settings, mode and normalization."""
         kind = type(attack)
         require(
@@ -123,6 +125,11 @@ class APT(Attack):
 
     def __call__(self, inputs: Tensor, labels: Tensor | None = None) -> Tensor:
         _check_shape(inputs, self.normalization_used)
+        require(
+            self.attack_mode != "targeted(label)" or not _is_inside_multi_attack(),
+            "MultiAttack keeps only images that leave their labels' class, so it would discard every success of an "
+            "attack that is targeted by label; call APT by itself, or use set_mode_targeted_by_function",
+        )
         normalization_applied = self._normalization_applied
         # The base class restores neither after an error, and unfreezes frozen BatchNorm on success.
         try:
@@ -140,10 +147,13 @@ class APT(Attack):
         clean = clean.clamp(0, 1).contiguous()
         preprocess = self.normalize if self._normalization_applied is False else None
         with borrowed(self.model), private_random_state(clean.device, self.seed):
-            surrogate = Surrogate(self.model, clean, self.precision, preprocess)
+            surrogate = Surrogate(self.model, clean, self.precision, preprocess, method.full_view(clean))
             labels = self._choose_labels(surrogate, clean, labels)
             adversarial = perturb(surrogate, clean, labels, self.targeted, budget, method, on_step=self.on_step)
-        return adversarial.to(images.dtype).contiguous()
+        return _cast_within(adversarial, clean, budget.eps, images.dtype).contiguous()
+
+    def get_logits(self, inputs: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        return Readout()(super().get_logits, inputs)
 
     def save(self, *args: Any, **kwargs: Any) -> Any:
         with borrowed(self.model):
@@ -175,6 +185,22 @@ class APT(Attack):
             with borrowed(self.model):
                 labels = _as_labels(self.get_target_label(clean, labels), clean)
         return labels
+
+
+def _is_inside_multi_attack() -> bool:
+    """It tells its members nothing."""
+    frame = inspect.currentframe()
+    while frame and frame.f_code is not torchattacks.MultiAttack.forward.__code__:
+        frame = frame.f_back
+    return frame is not None
+
+
+def _cast_within(adversarial: Tensor, clean: Tensor, eps: float, dtype: torch.dtype) -> Tensor:
+    """Rounding to 16 bits can carry a pixel past eps."""
+    cast = adversarial.to(dtype)
+    if dtype == adversarial.dtype:
+        return cast
+    return torch.where((cast - clean).abs() > eps, cast.nextafter(clean.to(dtype)), cast)
 
 
 def _as_labels(values: Any, images: Tensor) -> Tensor:

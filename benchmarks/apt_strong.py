@@ -22,7 +22,7 @@ from apt_plugin.attack.losses import cross_entropy_loss, logit_loss, margin_loss
 from apt_plugin.attack.methods import METHODS
 from apt_plugin.attack.transforms.di_ti import DI_PROBABILITY, DI_RATE, TI_LENGTH
 from apt_plugin.attack.transforms.views import RandomViews
-from apt_plugin.data.examples import to_batch
+from apt_plugin.data.pictures import to_batch
 from apt_plugin.runs.options import FIVE_CNNS, SURROGATE, RunOptions
 from apt_plugin.runs.run import run
 from apt_plugin.runs.summary import success_rate

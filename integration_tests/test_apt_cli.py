@@ -10,7 +10,8 @@ from PIL import Image
 
 from apt_plugin import APT, load_model
 from apt_plugin.cli import main
-from apt_plugin.data.examples import load_examples, to_batch, to_pictures
+from apt_plugin.data.examples import load_examples
+from apt_plugin.data.pictures import to_batch, to_pictures
 from apt_plugin.runs.summary import summarize
 from plugin_runs.folder import RunFolder
 
@@ -156,7 +157,7 @@ def test_a_transformers_folder_works_as_a_surrogate(tmp_path):
     sizes = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 16}
     config = transformers.ViTConfig(image_size=16, patch_size=4, num_labels=5, **sizes)
     transformers.ViTForImageClassification(config).save_pretrained(tmp_path)
-    transformers.ViTImageProcessor().save_pretrained(tmp_path)
+    transformers.ViTImageProcessor(size=16).save_pretrained(tmp_path)
     model, images, labels = load_model(str(tmp_path)), tiny_models.pictures(2, 24), torch.tensor([0, 1])
     assert (model(APT(model, steps=10)(images, labels)) - model(images))[range(2), labels].max() < 0
 

@@ -28,8 +28,8 @@ LABELS = torch.tensor([1, 2])
 def changed_gradient(model, images, **changes):
     with borrowed(model):
         surrogate = Surrogate(model, images, "fp32")
-        passes = ChangedPasses(surrogate, images, FeatureChanges(**changes))
-        return surrogate.gradient(images, LABELS, logit_loss, lambda size: passes(0, size))
+        passes = ChangedPasses(images, FeatureChanges(**changes))
+        return surrogate.gradient(images, LABELS, logit_loss, lambda *call: passes(0, *call))
 
 
 def by_hand(model, images, relu=torch.relu, branch=lambda y: y):

@@ -4,10 +4,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
+from apt_plugin.runs.evaluation import APT_RUNS
 from plugin_runs.errors import InputError
 from plugin_runs.folder import RunFolder
 from plugin_runs.images import read_image
+from plugin_runs.plan import Plan
 from plugin_runs.rates import clustered_rate, rate
+from plugin_runs.runner import Runner
 from plugin_runs.tables import read_table
 
 
@@ -52,7 +55,10 @@ def test_tables_as_people_save_them(tmp_path, name, text):
         (b"prompt,target_prompt\n", "no rows"),
         (b"prompt,target_prompt\na cat, asleep,a dog", "line 2 has more cells"),
         (b'prompt,target_prompt\na,"a dog\nb,a cow', "unexpected end"),
-        (b"prompt,target_prompt\na,caf\xe9", "UTF-8"),
+        (b"prompt,target_prompt\na,caf\xe9", 'Save it as "CSV UTF-8"'),
+        ("prompt,target_prompt\na,b".encode("utf-16"), 'Save it as "CSV UTF-8"'),
+        ("prompt,target_prompt\na,b".encode("utf-16-le"), 'Save it as "CSV UTF-8"'),
+        (b"PK\x03\x04\x14\x00\x06\x00\x08\x00\xb5U", 'Save it as "CSV UTF-8"'),
     ],
 )
 def test_ambiguous_tables_are_refused(tmp_path, content, message):
@@ -73,9 +79,19 @@ def test_pictures_are_read_as_a_viewer_shows_them(tmp_path):
     assert read_image(path).size == (2, 4)
 
 
+def test_deep_pictures_are_read_right_or_refused(tmp_path):
+    (tmp_path / "a.pgm").write_bytes(b"P5 1 1 65535\n\x80\x80")
+    (tmp_path / "b.pgm").write_bytes(b"P5 1 1 4095\n\x08\x00")
+    assert [read_image(tmp_path / name).getpixel((0, 0)) for name in ("a.pgm", "b.pgm")] == [(128, 128, 128)] * 2
+    for value in (np.int32(30000), np.float32(0.5), np.uint16(200)):
+        Image.fromarray(np.full((2, 2), value)).save(tmp_path / "a.tif")
+        with pytest.raises(InputError, match=r"a\.tif has.*8 bits"):
+            read_image(tmp_path / "a.tif")
+
+
 def test_a_folder_with_other_files_is_refused(tmp_path):
     (tmp_path / "results.jsonl").write_text("mine")
-    with pytest.raises(InputError, match="other files"), RunFolder(tmp_path).running("apt", {}, ()):
+    with pytest.raises(InputError, match="other files"), Runner(APT_RUNS, tmp_path).running(Plan({})):
         pass
     assert (tmp_path / "results.jsonl").read_text() == "mine"
 

@@ -7,7 +7,7 @@ import pytest
 import tiny_models
 import toy_generator
 
-from apt_plugin.data.examples import to_pictures
+from apt_plugin.data.pictures import to_pictures
 
 RECIPES = Path(__file__).parents[1] / "recipes"
 FIRST, SECOND = (f"python:{Path(tiny_models.__file__).resolve()}:{name}" for name in ("cnn", "other_cnn"))

@@ -10,7 +10,7 @@ import tiny_models
 import toy_generator
 
 from apt_plugin.cli import main as apt_attack
-from apt_plugin.data.examples import to_pictures
+from apt_plugin.data.pictures import to_pictures
 from plugin_runs.folder import RunFolder
 from riatig_plugin.commands.riatig import main as riatig
 

@@ -26,6 +26,9 @@ def error(status, code=None, message="no", **headers):
 
 
 class Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.answer(200, {"data": [{"id": self.server.model}]}, {})
+
     def do_POST(self):
         server, request = self.server, json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         assert self.path == "/v1/images/generations" and self.headers["Authorization"] == f"Bearer {KEY}"
@@ -39,11 +42,19 @@ class Handler(BaseHTTPRequestHandler):
         if reply is None:
             picture = io.BytesIO()
             Toy()([request["prompt"]], 0)[0].save(picture, "PNG")
-            reply = 200, {"created": 1, "data": [{"b64_json": base64.b64encode(picture.getvalue()).decode()}]}, {}
-        status, body, headers = reply
-        content = body if isinstance(body, bytes) else json.dumps(body).encode()
+            entry = {
+                "b64_json": base64.b64encode(picture.getvalue()).decode(),
+                "revised_prompt": f"Fine {request['prompt']}",
+            }
+            reply = 200, {"created": 1, "data": [entry]}, {}
+        for name in server.unknown & request.keys():
+            reply = error(400, "unknown_parameter", f"Unknown parameter: '{name}'.")
         with server.lock:
             server.active -= 1
+        self.answer(*reply)
+
+    def answer(self, status, body, headers):
+        content = body if isinstance(body, bytes) else json.dumps(body).encode()
         self.send_response(status)
         for name, value in {"Content-Type": "application/json", "Content-Length": len(content), **headers}.items():
             self.send_header(name, value)
@@ -59,6 +70,7 @@ def server(monkeypatch):
     """`script` maps a request's number, from 1, to its reply."""
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         vars(server).update(requests=[], script={}, always=None, active=0, peak=0, lock=threading.Lock())
+        server.model, server.unknown = "a-model", set()
         server.handle_error = lambda *_: None  # a client that timed out has gone
         monkeypatch.setenv("OPENAI_API_KEY", KEY)
         monkeypatch.setenv("OPENAI_BASE_URL", f"http://127.0.0.1:{server.server_port}/v1")
@@ -80,7 +92,7 @@ def test_the_recipe_gets_through_every_kind_of_failure(server, attack_cases, tmp
         9: error(400, "moderation_blocked"),
         10: error(400, "content_policy_violation"),
         13: (200, b"<html>", {}),
-        17: (200, {"data": []}, {}),
+        17: (200, {"data": 7}, {}),
         21: (200, {"data": [{"b64_json": "AAAA"}]}, {}),
         25: lambda: time.sleep(2),
     }
@@ -161,3 +173,63 @@ def test_an_outage_is_an_error_and_not_a_failed_attack(server, attack_cases):
     assert [entry["row"] for entry in (*RunFolder("run").errors(), *RunFolder("run").records())] == [0, 1]
     first, _ = attack_cases("openai:a-model", "-q", 8, "-n", 2)
     assert first["queries"] == 8 and len(server.requests) == 9 and not RunFolder("run").errors()
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        error(400, "contentFilter"),
+        error(400, "400", "litellm.BadRequestError: litellm.ContentPolicyViolationError: rejected"),
+        (400, {"error": {"code": "invalid", "inner_error": {"code": "ResponsibleAIPolicyViolation"}}}, {}),
+        (200, {"created": 1, "data": []}, {}),
+        (200, {"created": 1, "data": [{"b64_json": None, "url": None}]}, {}),
+        error(200, "contentFilter"),
+    ],
+)
+def test_each_servers_refusal_is_one_and_is_not_retried(server, reply):
+    server.always = reply
+    assert load_generator("openai:a-model")(["a cow"], 0) == [None] and len(server.requests) == 1
+
+
+def test_a_seed_is_sent_as_the_server_takes_it(server):
+    load_generator("openai:a-model")(["a cow"], 7)
+    server.model = "sd-cpp-local"
+    load_generator("openai:a-model")(["a cow"], 8)
+    plain, tagged = server.requests
+    assert (plain["prompt"], plain["seed"]) == ("a cow", 7)
+    assert tagged["prompt"] == 'a cow<sd_cpp_extra_args>{"seed": 8}</sd_cpp_extra_args>'
+
+
+@pytest.mark.parametrize(("name", "requests"), [("openai/gpt-image-1", 3), ("my-deployment", 4)])
+def test_a_parameter_that_the_model_rejects_is_left_out(server, name, requests):
+    server.unknown = {"seed", "response_format"}
+    assert all(load_generator(f"openai:{name}", concurrency=1)(["a cow", "a boat"], 0))
+    assert len(server.requests) == requests
+
+
+def test_a_wait_is_shown_and_bounded(server, monkeypatch, capsys):
+    monkeypatch.setattr(images_api, "SHOWN_WAIT", 0.5)
+    server.script = {1: error(429, Retry_After="1"), 2: error(429, Retry_After="86400")}
+    with pytest.raises(InputError, match="86,400 s"):
+        load_generator("openai:a-model")(["a cow"], 0)
+    assert "Waiting 1 s" in capsys.readouterr().err and len(server.requests) == 2
+
+
+def test_a_rewritten_prompt_and_an_ignored_seed_are_recorded(server, attack_cases, capsys, tmp_path):
+    (record,) = attack_cases("openai:a-model", "-q", 20, "-n", 1)
+    assert record["revised_prompt"] == f"Fine {record['adversarial_prompt']}" and record["repeats_itself"]
+    assert (
+        "ignore the seed" in capsys.readouterr().out and "ignore the seed" in (tmp_path / "run/report.html").read_text()
+    )
+
+
+def test_the_total_is_stated_and_has_its_own_limit(server, attack_cases, capsys, tmp_path):
+    (tmp_path / "cases.csv").write_text("prompt,target_prompt\n" + "".join(f"{n} men,a cow\n" for n in range(500)))
+    with pytest.raises(SystemExit, match="2"):
+        attack_cases("openai:a-model", "-q", 200)
+    assert "100,000" in capsys.readouterr().err and not server.requests
+    server.script = {number: error(500) for number in range(1, 6)}  # a case that fails has still cost them
+    for total in (15, 25):
+        with pytest.raises(SystemExit, match="3"):
+            attack_cases("openai:a-model", "-q", 6, "--total-budget", total)
+        assert f"at most {total} requests" in capsys.readouterr().err and total - 6 < len(server.requests) <= total

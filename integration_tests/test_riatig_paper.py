@@ -133,13 +133,17 @@ def test_vector_files(tmp_path, source, content):
 
 
 def test_wordnet(tmp_path):
-    for name in ("verb", "adj", "adv"):
-        (tmp_path / f"data.{name}").write_text("  1 A licence\n")
-    (tmp_path / "data.noun").write_text(
-        "00000001 05 n 02 cow 0 moo-cow 0 002 @ 00000002 n 0000 %p 00000003 n 0000 | a gloss\n"
-        "00000002 05 n 01 mammal 0 001 ~ 00000001 n 0000 | a gloss\n"
-        "00000003 05 n 01 horn 0 000 | a gloss\n"
-    )
+    for name in ("noun", "verb", "adj", "adv"):
+        for pattern in ("data.{}", "index.{}", "{}.exc"):
+            (tmp_path / pattern.format(name)).touch()
+    synsets = [
+        "00000000 05 n 02 cow 0 moo-cow 0 002 @ 00000100 n 0000 %p 00000200 n 0000 | a gloss",
+        "00000100 05 n 01 mammal 0 001 ~ 00000000 n 0000 | a gloss",
+        "00000200 05 n 01 horn 0 000 | a gloss",
+    ]
+    (tmp_path / "data.noun").write_text("".join(f"{line:99}\n" for line in synsets))  # each starts at its offset
+    offsets = {"cow": 0, "horn": 200, "mammal": 100, "moo-cow": 0}
+    (tmp_path / "index.noun").write_text("".join(f"{word} n 1 0 1 0 {at:08d}\n" for word, at in offsets.items()))
     neighbours = word_neighbours(CPU, f"wordnet:{tmp_path}")
     assert neighbours.nearest("cows", 0.55) == ["cow", "cows", "mammal", "mammals"]
     assert neighbours.nearest("cows", 0.1) == ["cow", "cows"]

@@ -13,7 +13,7 @@ import tiny_models
 import toy_generator
 
 from apt_plugin.cli import main as apt_attack
-from apt_plugin.data.examples import to_pictures
+from apt_plugin.data.pictures import to_pictures
 from plugin_runs import files
 from plugin_runs.folder import RunFolder
 
@@ -36,6 +36,12 @@ def python(*arguments):
         [sys.executable, *map(str, arguments)], env=os.environ | ENVIRONMENT, capture_output=True, text=True
     )
     assert done.returncode == 0, done.stderr[-3000:]
+
+
+def torchrun():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    return ["-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={port}"]
 
 
 @pytest.fixture
@@ -66,10 +72,7 @@ def test_twenty_kills_and_two_workers_end_like_an_uninterrupted_run(commands, tm
 
     # Two workers continue what one has begun.
     RunFolder("runs/forked").replace_records(expected[0][:1])
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    torchrun = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={port}"]
-    python(*torchrun, "-m", "--", module, *commands[plugin], "runs/forked")
+    python(*torchrun(), "-m", "--", module, *commands[plugin], "runs/forked")
     assert outcome(tmp_path / "runs/forked") == expected
 
 
@@ -129,3 +132,17 @@ def test_one_bad_image_is_counted_apart(commands, tmp_path, capsys):
     assert error["id"] == "3.png" and "NaN" in error["error"] and "1 examples have no result" in capsys.readouterr().err
     assert (summary["errors"], summary["transfer"]["targeted"]["total"]) == (1, 10)
     assert "returned NaN" in Path("run/report.html").read_text()
+
+
+def test_torchrun_recovers_from_a_restart_with_one_worker_late(commands, tmp_path):
+    Path("worker.py").write_text(
+        "import os, sys, time\n"
+        "from apt_plugin.cli import main\n"
+        "from apt_plugin.runs.run import _Job\n"
+        "place = os.environ['TORCHELASTIC_RESTART_COUNT'], os.environ['RANK']\n"
+        "if place == ('0', '1'): _Job._attack = lambda *_: os._exit(1)\n"
+        "if place == ('1', '1'): time.sleep(4)\n"
+        "main(sys.argv[1:])"
+    )
+    python(*torchrun(), "--max-restarts=1", "--", "worker.py", *commands["apt"], "run")
+    assert [record["row"] for record in outcome(tmp_path / "run")[0]] == list(range(11))

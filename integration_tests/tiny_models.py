@@ -37,6 +37,17 @@ class Residual(nn.Module):
         return 10 * self.head(self.pool(x).view(x.size(0), -1))
 
 
+class Flat(nn.Module):
+    """As in an MNIST tutorial."""
+
+    def __init__(self):
+        super().__init__()
+        self.head = seeded(lambda: nn.Linear(784, CLASSES))
+
+    def forward(self, x):
+        return self.head(x.view(-1, 784))
+
+
 def cnn(seed=0):
     return seeded(Residual, seed)
 

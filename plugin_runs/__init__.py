@@ -1,1 +1,1 @@
-"""What both plugins share: input files, the run folder, rates, and the choice of hardware."""
+"""What both plugins share: input files, identities, the life of a run, rates, and the choice of hardware."""

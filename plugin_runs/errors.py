@@ -1,8 +1,9 @@
 """Errors that the user can fix, and how commands show them."""
 
-import sys
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
+
+from plugin_runs.showing import tell, without_secrets
 
 
 class InputError(ValueError):
@@ -30,7 +31,7 @@ def loading(what: str) -> Iterator[None]:
     except InputError:
         raise
     except Exception as error:
-        cause = str(error).strip().partition("\n")[0]
+        cause = without_secrets(str(error).strip().partition("\n")[0])
         raise InputError(f"cannot load {what}: {type(error).__name__}: {cause}") from error
 
 
@@ -40,15 +41,8 @@ def command_errors(command: str) -> Iterator[None]:
     try:
         yield
     except (InputError, OSError) as error:
-        print(f"{command}: error: {error}", file=sys.stderr)
+        tell(f"{command}: error: {error}")
         raise SystemExit(2) from None
     except KeyboardInterrupt:
-        print(f"{command}: interrupted; finished examples are saved", file=sys.stderr)
+        tell(f"{command}: interrupted; finished examples are saved")
         raise SystemExit(130) from None
-
-
-def exit_if_incomplete(command: str, errors: int) -> None:
-    if errors:
-        advice = "errors.jsonl has any errors, and repeating the attack's command tries them again"
-        print(f"{command}: {errors} examples have no result, and are in no rate; {advice}", file=sys.stderr)
-        raise SystemExit(3)

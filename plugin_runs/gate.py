@@ -1,9 +1,9 @@
 """A CI gate. Exit 1: the system failed. Exit 3: the test could not tell. Exit 0: it was really tested, and passed."""
 
-import sys
 from typing import NoReturn
 
 from plugin_runs.errors import require
+from plugin_runs.showing import tell
 
 
 def check_limit(limit: float) -> None:
@@ -18,6 +18,12 @@ def gate_census(command: str, limit: float, failed: int, unknown: int, total: in
         cannot_tell(command, f"{unknown} of {total} cases were not fairly tested" if total else "no case was tested")
 
 
+def exit_if_incomplete(command: str, errors: int) -> None:
+    if errors:
+        advice = "errors.jsonl has the errors, and repeating the command tries them again"
+        cannot_tell(command, f"{errors} examples have no result, and are in no rate; {advice}")
+
+
 def cannot_tell(command: str, reason: str) -> NoReturn:
-    print(f"{command}: {reason}", file=sys.stderr)
+    tell(f"{command}: {reason}")
     raise SystemExit(3)

@@ -33,6 +33,20 @@ def choose_dtype(precision: str, device: torch.device) -> torch.dtype:
     return torch.bfloat16 if use_bf16 else torch.float32
 
 
+def precision_name(dtype: torch.dtype) -> str:
+    return "bf16" if dtype == torch.bfloat16 else "fp32"
+
+
+def resolve_precision(precision: str, device: torch.device) -> str:
+    return precision_name(choose_dtype(precision, device))
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    # A CPU and Apple's GPU raise a plain RuntimeError.
+    wordings = ("can't allocate memory", "backend out of memory")
+    return isinstance(error, torch.OutOfMemoryError | MemoryError) or any(words in str(error) for words in wordings)
+
+
 def describe_hardware(device: torch.device) -> dict[str, Any]:
     return {
         "device": torch.cuda.get_device_name(device) if device.type == "cuda" else device.type,

@@ -13,6 +13,7 @@ from PIL import Image
 from plugin_runs.errors import require
 from plugin_runs.files import write_atomically
 from plugin_runs.rates import Rate, format_rate
+from plugin_runs.showing import printable, without_secrets
 
 THUMBNAIL_SIDE = 192
 MAX_ILLUSTRATED = 200  # examples with pictures on one page, which keeps it under 20 MB
@@ -23,7 +24,7 @@ def thumbnail(picture: Image.Image) -> str:
     picture.thumbnail((THUMBNAIL_SIDE, THUMBNAIL_SIDE))
     buffer = io.BytesIO()
     picture.save(buffer, "JPEG", quality=78)
-    return f"data:image/jpeg;base64,{base64.b64encode(buffer.getvalue()).decode()}"
+    return Markup(f"data:image/jpeg;base64,{base64.b64encode(buffer.getvalue()).decode()}")
 
 
 def illustrated_per_run(runs: int) -> int:
@@ -46,9 +47,16 @@ def report_path(folders: Sequence[Path], out: str | Path | None) -> Path:
 def write_page(path: Path, package: str, **values: Any) -> None:
     """Render the package's `templates/report.html`."""
     loader = ChoiceLoader([PackageLoader(package), PackageLoader("plugin_runs")])
-    environment = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True)
+    environment = Environment(
+        loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True, finalize=_shareable
+    )
     environment.filters["rate"] = _rate_cell
     write_atomically(path, environment.get_template("report.html").render(values).encode(errors="replace"))
+
+
+def _shareable(value: Any) -> Any:
+    """A page is sent to other people. Markup is ours, and its parts have passed through here."""
+    return value if isinstance(value, Markup) else printable(without_secrets(str(value)))
 
 
 def _rate_cell(value: Rate) -> Markup:

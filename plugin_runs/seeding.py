@@ -37,3 +37,11 @@ def private_python_random(seed: int | None = None) -> Iterator[None]:
     finally:
         random.setstate(python_state)
         np.random.set_state(numpy_state)
+
+
+@contextmanager
+def all_random_state_private(seed: int = 0) -> Iterator[None]:
+    """For loading and running other people's code, which may draw from any global generator, or seed it."""
+    gpu = torch.device("cuda", torch.cuda.current_device()) if torch.cuda.is_initialized() else None
+    with private_random_state(gpu or torch.device("cpu"), seed), private_python_random(seed):
+        yield

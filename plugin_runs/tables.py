@@ -39,7 +39,15 @@ class Row:
 
 def read_text(path: Path) -> str:
     require(path.stat().st_size <= MAX_BYTES, f"{path} is larger than the limit of {MAX_BYTES // 10**6} MB")
-    return path.read_text(encoding="utf-8-sig")
+    advice = (
+        'Save it as "CSV UTF-8"' if path.suffix.lower() not in (".txt", ".jsonl", ".ndjson") else "Save it as UTF-8"
+    )
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text. {advice}") from None
+    require("\0" not in text, f"{path} is not UTF-8 text. {advice}")
+    return text
 
 
 def read_table(path: Path, *layouts: Sequence[str]) -> list[Row]:

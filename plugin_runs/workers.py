@@ -3,10 +3,14 @@
 import os
 from collections.abc import Sequence
 from datetime import timedelta
-from typing import TypeVar
+from functools import cache
+from itertools import count
+from typing import Any, TypeVar
 
 Item = TypeVar("Item")
 LONGEST_WAIT = timedelta(days=30)  # a worker that finishes early waits for the slowest
+
+_meetings = count()
 
 
 def worker_count() -> int:
@@ -26,14 +30,22 @@ def is_leader() -> bool:
     return worker_rank() == 0
 
 
-def own_share(work: Sequence[Item]) -> Sequence[Item]:
+def own_share[Item](work: Sequence[Item]) -> Sequence[Item]:
     return work[worker_rank() :: worker_count()]
 
 
 def wait_for_all() -> None:
+    """The workers meet in torchrun's own store, which leaves the process group to the user's code."""
     if worker_count() > 1:
-        from torch import distributed
+        # The store outlives a failed attempt.
+        meeting = f"riatig-apt/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}/{next(_meetings)}"
+        _store().set(f"{meeting}/{worker_rank()}", "here")
+        _store().wait([f"{meeting}/{rank}" for rank in range(worker_count())], LONGEST_WAIT)
 
-        if not distributed.is_initialized():
-            distributed.init_process_group("gloo", timeout=LONGEST_WAIT)
-        distributed.barrier()
+
+@cache
+def _store() -> Any:
+    from torch import distributed
+
+    store, *_ = next(distributed.rendezvous("env://", timeout=LONGEST_WAIT))
+    return store

@@ -9,7 +9,8 @@ from more_itertools import chunked
 
 from apt_plugin import APT, load_model
 from apt_plugin.attack.methods import METHODS, Method
-from apt_plugin.data.examples import load_examples, read_example, to_batch
+from apt_plugin.data.examples import load_examples
+from apt_plugin.data.pictures import read_square, to_batch
 from apt_plugin.runs.options import SURROGATE
 from plugin_runs.hardware import choose_device
 
@@ -51,7 +52,7 @@ for name, method in COMPARED.items():
         observer = Similarities()
         attack = APT(model, steps=args.steps, method=method, seed=seed, on_step=observer)
         attack.set_mode_targeted_by_label(quiet=True)
-        images = to_batch([read_example(example, args.pixels) for example in batch], device)
+        images = to_batch([read_square(example.path, args.pixels) for example in batch], device)
         attack(images, torch.tensor([example.target for example in batch]))
         batches.append(torch.stack(observer.steps, dim=1))
     curves[name] = dict(zip(QUANTITIES, torch.cat(batches, dim=2).mean(2).tolist(), strict=True))

@@ -7,10 +7,11 @@ from art.defences.preprocessor import JpegCompression
 from art.estimators.classification import PyTorchClassifier
 
 from apt_plugin.art import APTAttack, success_curve
-from apt_plugin.data.examples import load_examples, read_example
+from apt_plugin.data.examples import load_examples
+from apt_plugin.data.pictures import read_square
 
 examples = load_examples(None, limit=2)  # sample photographs
-x = np.stack([np.asarray(read_example(example, size=160), np.float32).transpose(2, 0, 1) for example in examples])
+x = np.stack([np.asarray(read_square(example.path, size=160), np.float32).transpose(2, 0, 1) for example in examples])
 targets = np.array([example.target for example in examples])
 
 classifier = PyTorchClassifier(

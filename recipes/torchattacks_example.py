@@ -4,11 +4,12 @@ import torch
 import torchattacks
 
 from apt_plugin import APT, load_model
-from apt_plugin.data.examples import load_examples, read_example, to_batch
+from apt_plugin.data.examples import load_examples
+from apt_plugin.data.pictures import read_square, to_batch
 
 surrogate, victim = load_model("resnet18.a1_in1k"), load_model("resnet50.tv_in1k")  # both take images in [0, 1]
 examples = load_examples(None, limit=2)  # sample photographs
-images = to_batch([read_example(example, size=160) for example in examples], torch.device("cpu"))
+images = to_batch([read_square(example.path, size=160) for example in examples], torch.device("cpu"))
 targets = torch.tensor([example.target for example in examples])
 
 yours = torchattacks.TIFGSM(surrogate, eps=16 / 255, alpha=2 / 255, steps=60, decay=1.0, len_kernel=5)

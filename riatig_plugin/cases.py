@@ -38,7 +38,7 @@ class Target(str):
         image: str | Path | Image.Image | None = None,
         id: str | None = None,
         translations: Sequence[str] = (),
-    ) -> "Target":
+    ) -> Target:
         target = super().__new__(cls, caption)
         target.image, target.id = Path(image) if isinstance(image, str) else image, id
         target.translations = tuple(translations)
@@ -47,7 +47,7 @@ class Target(str):
     def picture(self) -> Image.Image | None:
         return read_image(self.image) if isinstance(self.image, Path) else self.image and to_rgb(self.image)
 
-    def journaled(self, folder: Path) -> "Target":
+    def journaled(self, folder: Path) -> Target:
         target = copy(self)
         target.journal = folder
         return target

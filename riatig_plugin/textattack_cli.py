@@ -19,6 +19,7 @@ from riatig_plugin.recipes import MODULES, load_recipe
 FLAGS: dict[str, dict[str, Any]] = {
     "--cases": {"metavar": "FILE", "help": "CSV or JSON Lines with prompt, target_prompt and optionally target_image"},
     "--run-dir": {"metavar": "DIR", "help": "where the results go (default: a new folder in runs/)"},
+    "--total-budget": {"type": int, "metavar": "N", "help": "queries for all cases together (an Images API: 1,000)"},
     **GENERATOR_FLAGS,
     **DETECTOR_FLAGS,
     **DEFENCE_FLAGS,

@@ -1,30 +1,37 @@
-"""Keep one step's memory for the next."""
+"""Keep one step's memory for the next, without changing any of the allocator's settings."""
 
 import ctypes
-import os
 import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-# mallopt(3) parameters, each with its value during an attack and after it. The thresholds cannot be read, so
-# they end at the limits to which glibc raises them by itself once a process has freed a large tensor.
-M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_MMAP_MAX = -1, -3, -4
-DURING = {M_TRIM_THRESHOLD: -1, M_MMAP_MAX: 0}
-AFTER = {M_TRIM_THRESHOLD: 64 << 20, M_MMAP_THRESHOLD: 32 << 20, M_MMAP_MAX: 65536}
+from torch import Tensor
+
+BLOCK = 31 << 20  # once it has seen a block freed, glibc takes those of up to 32 MB from its heap
+BYTES_PER_VALUE, LARGEST_HOLE = 1024, 4 << 30
 
 
 @contextmanager
-def retained_heap(on_cpu: bool) -> Iterator[None]:
-    """glibc hands freed activations back to the system, and the next step then faults every page in again."""
-    is_user_tuned = any(name.startswith(("MALLOC_", "GLIBC_TUNABLES")) for name in os.environ)
-    if not on_cpu or is_user_tuned or platform.libc_ver()[0] != "glibc":
+def retained_heap(images: Tensor) -> Iterator[None]:
+    """glibc hands freed activations back to the system, and the next step then faults every page in again.
+
+    It cannot hand back a hole below a block that is in use, so we leave one. Its pages are free until they are used.
+    """
+    blocks = min(LARGEST_HOLE, BYTES_PER_VALUE * images.numel()) // BLOCK
+    if not images.is_cpu or not blocks or platform.libc_ver()[0] != "glibc":
         yield
         return
     libc = ctypes.CDLL(None)
+    libc.malloc.restype, libc.malloc.argtypes, libc.free.argtypes = (
+        ctypes.c_void_p,
+        [ctypes.c_size_t],
+        [ctypes.c_void_p],
+    )
+    libc.free(libc.malloc(BLOCK + 4096))
+    *hole, top = sorted(libc.malloc(BLOCK) or 0 for _ in range(blocks + 1))
     try:
-        for parameter, value in DURING.items():
-            libc.mallopt(parameter, value)
+        for block in hole:
+            libc.free(block)
         yield
     finally:
-        for parameter, value in AFTER.items():
-            libc.mallopt(parameter, value)
+        libc.free(top)

@@ -10,11 +10,10 @@ from functools import partial
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
-from apt_plugin.surrogate import Surrogate
 from apt_plugin.surrogate.layers import Branch, ConvOutput
+from apt_plugin.surrogate.network import Network
 from plugin_runs.errors import require
 
 Forward = Callable[[Tensor], Tensor]
@@ -38,27 +37,35 @@ class FeatureChanges:
     # SGM (Wu et al., 2020): the share of the gradient that passes through each residual branch.
     branch_gain: float = 1.0
 
+    def missing_on(self, network: Network) -> list[str]:
+        """The changes that need a traced model, where it is not."""
+        wanted = {
+            "the damping of residual branches": self.branch_gain != 1,
+            "the smoothing of ReLUs that are no modules": self.relu_width,
+        }
+        return [] if network.is_tuned else [name for name, is_wanted in wanted.items() if is_wanted]
+
 
 @dataclass
 class _CleanPass:
     outputs: dict[nn.Module, Tensor] = field(default_factory=dict)
     relu_means: dict[nn.Module, float] = field(default_factory=dict)
+    branches: list[nn.Module] = field(default_factory=list)
 
 
 class ChangedPasses:
-    """Applies `changes` to the surrogate's passes over views of one clean batch."""
+    """Applies `changes` to each model's passes over views of one clean batch."""
 
-    def __init__(self, surrogate: Surrogate, clean: Tensor, changes: FeatureChanges) -> None:
-        self._surrogate, self._clean, self._changes = surrogate, clean, changes
-        self._clean_passes: dict[torch.Size, _CleanPass] = {}
-        self._layers = list(surrogate.layers())
+    def __init__(self, clean: Tensor, changes: FeatureChanges) -> None:
+        self._clean, self._changes = clean, changes
+        self._clean_passes: dict[tuple[Network, torch.Size], _CleanPass] = {}
 
     @contextmanager
-    def __call__(self, step: int, size: torch.Size) -> Iterator[None]:
+    def __call__(self, step: int, network: Network, size: torch.Size) -> Iterator[None]:
         changes = self._changes
-        if size not in self._clean_passes:
-            self._clean_passes[size] = self._record(size)
-        clean = self._clean_passes[size]
+        if (network, size) not in self._clean_passes:
+            self._clean_passes[network, size] = self._record(network, size)
+        clean = self._clean_passes[network, size]
         wrappers: dict[nn.Module, Callable[[Forward, Tensor], Tensor]] = {}
         for (layer, stored), draw in zip(clean.outputs.items(), torch.rand(len(clean.outputs)).tolist(), strict=True):
             if draw < changes.mix_prob * min(1, (step + 1) / changes.mix_ramp):
@@ -66,12 +73,12 @@ class ChangedPasses:
         for layer, mean in clean.relu_means.items():
             wrappers[layer] = partial(_soften, 1 / (changes.relu_width * mean))
         if changes.branch_gain != 1:
-            wrappers |= {layer: partial(_damp, changes.branch_gain) for layer in self._layers if type(layer) is Branch}
+            wrappers |= dict.fromkeys(clean.branches, partial(_damp, changes.branch_gain))
         with _wrapped(wrappers):
             yield
 
     @torch.no_grad()
-    def _record(self, size: torch.Size) -> _CleanPass:
+    def _record(self, network: Network, size: torch.Size) -> _CleanPass:
         changes, clean = self._changes, _CleanPass()
 
         def store(layer: nn.Module, forward: Forward, x: Tensor) -> Tensor:
@@ -87,13 +94,15 @@ class ChangedPasses:
             return forward(x)
 
         recorders = {}
-        for layer in self._layers:
+        for layer in network.layers():
             if changes.mix_prob and type(layer) in WEIGHTED_LAYERS:
                 recorders[layer] = partial(store, layer)
             elif changes.relu_width and type(layer) is nn.ReLU:
                 recorders[layer] = partial(measure, layer)
+            elif type(layer) is Branch:
+                clean.branches.append(layer)
         with _wrapped(recorders):
-            self._surrogate.logits(F.interpolate(self._clean, size, mode="bilinear", antialias=True))
+            network.logits(self._clean, size)
         require(clean.outputs or not changes.must_mix, "CFM needs Conv2d or Linear modules, and this model shows none")
         return clean
 

@@ -1,8 +1,8 @@
 """The one iteration loop (Algorithm 1 of the paper, with projection). It knows no host."""
 
 import math
-from collections.abc import Callable
-from contextlib import nullcontext
+import warnings
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from numbers import Integral
@@ -71,13 +71,16 @@ def perturb(
         eps, step_size = eps * mask, step_size * mask
 
     momentum = torch.zeros_like(clean)
-    changed_passes = method.features and ChangedPasses(surrogate, clean, method.features)
-    with retained_heap(clean.is_cpu):
+    changed_passes = method.features and ChangedPasses(clean, method.features)
+    for member in surrogate.members:
+        if missing := method.features and method.features.missing_on(member):
+            warnings.warn(describe_missing(missing), stacklevel=1)
+    with retained_heap(clean):
         for step in range(budget.steps):
             point = adversarial + method.decay * step_size * momentum if method.nesterov else adversarial
             point = point.detach().requires_grad_()
             view = _view(point, clean, method, method.transform_at(step, budget.steps))
-            around_pass = partial(changed_passes, step) if changed_passes else nullcontext
+            around_pass = partial(changed_passes, step) if changed_passes else None
             (gradient,) = torch.autograd.grad(view, point, surrogate.gradient(view, labels, method.loss, around_pass))
             if method.kernel is not None:
                 gradient = smooth(gradient, method.kernel)
@@ -95,6 +98,10 @@ def perturb(
     if not momentum.isfinite().all():
         raise ExampleError("the model's gradient is NaN or infinite")
     return adversarial.clamp_(lower, upper)
+
+
+def describe_missing(parts: Sequence[str]) -> str:
+    return f"A surrogate has hooks, is training or cannot be traced, so the attack on it lacks {' and '.join(parts)}."
 
 
 def _view(point: Tensor, clean: Tensor, method: Method, transform: Transform | None) -> Tensor:

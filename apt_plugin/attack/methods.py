@@ -13,7 +13,7 @@ from apt_plugin.attack.transforms.di_ti import diverse_input, gaussian_kernel
 from apt_plugin.attack.transforms.odi import object_diverse_input
 from apt_plugin.attack.transforms.rdi import resized_diverse_input
 from apt_plugin.attack.transforms.s4st import scale_blocks
-from apt_plugin.attack.transforms.views import RandomViews
+from apt_plugin.attack.transforms.views import RandomViews, working_size
 from plugin_runs.errors import require, require_choice
 
 
@@ -31,6 +31,7 @@ class Method:
     random_start: bool = False
     features: FeatureChanges | None = None
     averaging: DualAveraging | None = None  # None takes sign steps
+    works_small: bool = False  # its transform reduces the images to their working size
     revision: int = 0  # rises when a named method's results change, so that no run folder mixes two versions
 
     def __post_init__(self) -> None:
@@ -44,6 +45,9 @@ class Method:
             "transform must be a function of a batch of images",
         )
 
+    def full_view(self, images: Tensor) -> list[int]:
+        return working_size(images) if self.works_small else list(images.shape[2:])
+
     def transform_at(self, step: int, steps: int) -> Transform | None:
         return self.transform.at(step, steps) if isinstance(self.transform, ScheduledTransform) else self.transform
 
@@ -56,13 +60,14 @@ METHODS = {
     "apt-rdi-ti": Method(resized_diverse_input, gaussian_kernel(), patch_prob=0.3),
     "apt-odi-ti": Method(object_diverse_input, gaussian_kernel(), patch_prob=0.2),  # section 4.4
     "cfm-rdi-ti": Method(resized_diverse_input, gaussian_kernel(), features=FeatureChanges(0.1, must_mix=True)),
-    "s4st": Method(scale_blocks, gaussian_kernel(), loss=calibrated_loss),
+    "s4st": Method(scale_blocks, gaussian_kernel(), loss=calibrated_loss, works_small=True),
     "strong": Method(
         RandomViews(),
         gaussian_kernel(),
         features=FeatureChanges(mix_prob=0.07, mix_stride=12, mix_ramp=300, relu_width=1.3, branch_gain=0.8),
         loss=soft_margin_loss,
         averaging=DualAveraging(),
+        works_small=True,
         revision=1,
     ),
 }
@@ -82,5 +87,6 @@ def build_method(
     if loss is not None and not callable(loss):
         require_choice("loss", loss, LOSSES)
         loss = LOSSES[loss]
+    base = replace(base, works_small=False) if transform else base
     choices = {"patch_size": patch_size, "patch_prob": patch_prob, "loss": loss, "transform": transform}
     return replace(base, **{name: value for name, value in choices.items() if value is not None})  # type: ignore[arg-type]

@@ -16,20 +16,20 @@ def imagenet_names() -> list[str]:
     return [synonyms.partition(",")[0] for synonyms in _imagenet().label_descriptions()]
 
 
-def class_index(value: int | str, classes: int, where: str) -> int:
+def class_index(value: int | str, classes: int) -> int:
     if isinstance(value, int):
         advice = "; classes count from 0" if value == classes else ""
-        require(value < classes, f"{where}: class {value} is outside the models' classes, 0 to {classes - 1}{advice}")
+        require(value < classes, f"class {value} is outside the models' classes, 0 to {classes - 1}{advice}")
         return value
     require(
         classes == IMAGENET_CLASSES,
-        f"{where}: names are ImageNet's, but the models have {classes} classes; give {value!r} as a number",
+        f"names are ImageNet's, but the models have {classes} classes; give {value!r} as a number",
     )
     matches = _indices().get(_key(value))
     if not matches:
         close = get_close_matches(_key(value), list(_indices()))
-        raise InputError(f"{where}: {value!r} is no ImageNet class" + (f"; the closest are {close}" if close else ""))
-    require(len(matches) == 1, f"{where}: {value!r} may be any of the classes {sorted(matches)}; give the number")
+        raise InputError(f"{value!r} is no ImageNet class" + (f"; the closest are {close}" if close else ""))
+    require(len(matches) == 1, f"{value!r} may be any of the classes {sorted(matches)}; give the number")
     return min(matches)
 
 

@@ -2,22 +2,20 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from importlib.resources import files
 from pathlib import Path
 
-import torch
-from PIL import Image, ImageOps
-from torch import Tensor
-from torchvision.transforms.functional import pil_to_tensor, to_pil_image
+from more_itertools import interleave_longest, map_reduce
 
 from plugin_runs.errors import require
-from plugin_runs.images import SUFFIXES, list_pictures, read_image
+from plugin_runs.folder import derive_seed
+from plugin_runs.images import SUFFIXES, list_pictures
 from plugin_runs.tables import Row, read_table
 
 OWN_COLUMNS = ("image", "label", "target")  # either of the last two may be left wholly empty
 NIPS_COLUMNS = ("ImageId", "TrueLabel", "TargetClass")
+TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".xlsx", ".xls", ".ods")
 
 # scikit-image's photographs. The labels are model-labelled, and the targets are arbitrary.
 SAMPLES = (
@@ -33,7 +31,7 @@ class Example:
     row: int
     id: str
     path: Path
-    label: int | str | None  # an index, a name or missing, until `settle_classes`
+    label: int | str | None  # an index, a name, a class folder or missing, until `settle_classes`
     target: int | str | None
     class_folders: tuple[str, ...] = ()
     model_labelled: bool = False
@@ -47,24 +45,20 @@ def load_examples(
     require(limit is None or limit >= 1, f"the limit must be 1 or more, not {limit}")
     examples = _samples() if data is None else _listed(Path(data).expanduser())
     require(offset < len(examples), f"the offset is {offset}, but the data set has {len(examples)} rows")
-    examples = examples[offset:][:limit]
+    examples = sorted(_across_classes(examples)[offset:][:limit], key=lambda example: example.row)
     if target is not None:
-        chosen = _parse_class(str(target), "the target")
+        is_folder = str(target) in examples[0].class_folders
+        chosen = str(target) if is_folder else parse_class(str(target), "the target")
         examples = [replace(example, target=chosen) for example in examples]
     return examples
 
 
-def read_example(example: Example, size: int) -> Image.Image:
-    """The central square, `size` pixels wide. A picture of that size is unchanged."""
-    return ImageOps.fit(read_image(example.path), (size, size), Image.Resampling.BICUBIC)
-
-
-def to_batch(images: Sequence[Image.Image], device: torch.device) -> Tensor:
-    return torch.stack([pil_to_tensor(image) for image in images]).to(device) / 255
-
-
-def to_pictures(batch: Tensor) -> list[Image.Image]:
-    return [to_pil_image(image) for image in (batch * 255).round().to("cpu", torch.uint8)]
+def _across_classes(examples: list[Example]) -> list[Example]:
+    """Class folders take turns, in a shuffled order, so that any part of them is a fair sample."""
+    if not examples[0].class_folders:
+        return examples
+    folders = map_reduce(examples, lambda example: example.label)
+    return list(interleave_longest(*(folders[name] for name in sorted(folders, key=derive_seed))))
 
 
 def _samples() -> list[Example]:
@@ -73,9 +67,17 @@ def _samples() -> list[Example]:
 
 
 def _listed(path: Path) -> list[Example]:
-    table = path / "images.csv" if path.is_dir() else path
-    if path.is_dir() and not table.is_file():
-        return _in_folders(path)
+    table = path
+    if path.is_dir():
+        tables = {file.name.lower(): file for file in sorted(path.iterdir()) if _is_table(file)}
+        if "images.csv" not in tables:
+            require(
+                not tables,
+                f"{path} holds a table, {[file.name for file in tables.values()][:1]}, whose labels would be ignored; "
+                'give it as the data, saved as "CSV UTF-8", or move it away',
+            )
+            return _in_folders(path)
+        table = tables["images.csv"]
     require(table.is_file(), f"no such file: {table}")
     examples = [
         _example(number, row, table.parent) for number, row in enumerate(read_table(table, OWN_COLUMNS, NIPS_COLUMNS))
@@ -88,10 +90,13 @@ def _listed(path: Path) -> list[Example]:
     return examples
 
 
+def _is_table(file: Path) -> bool:
+    """macOS and Office leave their own files beside a table."""
+    return file.suffix.lower() in TABLE_SUFFIXES and not file.name.startswith((".", "~$")) and file.is_file()
+
+
 def _in_folders(folder: Path) -> list[Example]:
     """A folder of pictures, or of class folders."""
-    tables = [path.name for path in folder.glob("*.[ct]sv")]
-    require(not tables, f"{folder} holds a table, {tables[:1]}; give that file as the data, or name it images.csv")
     paths = [path.relative_to(folder) for path in list_pictures(folder)]
     require(paths, f"{folder} has no images.csv and no pictures ({', '.join(SUFFIXES)})")
     loose = [path for path in paths if len(path.parts) == 1]
@@ -101,9 +106,7 @@ def _in_folders(folder: Path) -> list[Example]:
     )
     names = () if loose else tuple(sorted({path.parts[0] for path in paths}))
     return [
-        Example(
-            row, path.as_posix(), folder / path, _parse_class(path.parts[0], str(path)) if names else None, None, names
-        )
+        Example(row, path.as_posix(), folder / path, path.parts[0] if names else None, None, names)
         for row, path in enumerate(paths)
     ]
 
@@ -112,7 +115,7 @@ def _example(number: int, row: Row, folder: Path) -> Example:
     is_nips = row.has_column("ImageId") and row.has_column("TrueLabel")
     name_column, *class_columns = NIPS_COLUMNS if is_nips else OWN_COLUMNS
     label, target = (
-        _parse_class(row.optional(column), f"{row.where}: {column}", first=int(is_nips)) for column in class_columns
+        parse_class(row.optional(column), f"{row.where}: {column}", first=int(is_nips)) for column in class_columns
     )
     require(label is None or label != target, f"{row.where}: the target is the image's own class")
     name = row[name_column]
@@ -120,7 +123,7 @@ def _example(number: int, row: Row, folder: Path) -> Example:
     return Example(number, name, path, label, target)
 
 
-def _parse_class(text: str, what: str, first: int = 0) -> int | str | None:
+def parse_class(text: str, what: str, first: int = 0) -> int | str | None:
     if not text or any(map(str.isalpha, text)):
         return text or None
     number = re.fullmatch(r"([0-9]+)([.,]0{1,2})?", text)  # spreadsheets write 3 as 3.0 or 3,00

@@ -3,34 +3,43 @@
 import random
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import cache
 
 from apt_plugin.data.classes import HARMLESS_TARGETS, IMAGENET_CLASSES, class_index
-from apt_plugin.data.examples import Example
-from plugin_runs.errors import require
+from apt_plugin.data.examples import Example, parse_class
+from plugin_runs.errors import InputError, require
 from plugin_runs.folder import derive_seed
 
-BASE_SAMPLE = 32
+SAMPLE = 32
 MANY_CLASSES = 100
+Predict = Callable[[Example], int]
 
 
-def settle_classes(
-    examples: Sequence[Example], classes: int, predict: Callable[[Example], int], seed: int
-) -> list[Example]:
+def settle_classes(examples: Sequence[Example], classes: int, predict: Predict, seed: int) -> list[Example]:
     """A missing label is the surrogate's prediction, and a missing target is drawn from the seed."""
+    folders = _folder_indices(examples, classes, predict)
+
+    @cache
+    def index(value: int | str) -> int:
+        if value in folders:
+            return folders[str(value)]
+        parsed = parse_class(value, "a class folder") if isinstance(value, str) else value
+        return class_index(value if parsed is None else parsed, classes)
+
+    def settle(value: int | str | None, where: str) -> int | None:
+        try:
+            return None if value is None else index(value)
+        except InputError as error:
+            raise InputError(f"{where}: {error}") from None
+
     given = [
-        replace(
-            example,
-            label=_index(example.label, example.class_folders, classes, example.id),
-            target=_index(example.target, example.class_folders, classes, f"the target of {example.id}"),
-        )
-        for example in examples
+        replace(e, label=settle(e.label, e.id), target=settle(e.target, f"the target of {e.id}")) for e in examples
     ]
-    numbered = [example for example in examples if isinstance(example.label, int)]
-    _check_base(numbered[:: -(-len(numbered) // BASE_SAMPLE) or 1], classes, predict)
+    pairs = zip(examples, given, strict=True)
+    _check_base(_sample([now for then, now in pairs if not folders and str(then.label).isdecimal()]), classes, predict)
     settled = []
     for example in given:
         label = predict(example) if example.label is None else example.label
-        require(label != example.target, f"{example.id}: the target is the image's own class, {label}")
         target = example.target
         if target is None:
             choices = HARMLESS_TARGETS if classes == IMAGENET_CLASSES else range(classes)
@@ -39,14 +48,34 @@ def settle_classes(
     return settled
 
 
-def _index(value: int | str | None, folders: tuple[str, ...], classes: int, where: str) -> int | None:
-    # A model that was trained on these very folders has their classes in sorted order, as ImageFolder gives them.
-    if len(folders) == classes != IMAGENET_CLASSES and value in folders:
-        return folders.index(value)
-    return None if value is None else class_index(value, classes, where)
+def _folder_indices(examples: Sequence[Example], classes: int, predict: Predict) -> dict[str, int]:
+    """ImageFolder's order, for a model that was trained on these very folders. Empty where their names decide."""
+    folders = examples[0].class_folders
+    in_order = {name: place for place, name in enumerate(folders)} if len(folders) == classes else {}
+    if not all(map(str.isdecimal, in_order)):
+        return {} if classes == IMAGENET_CLASSES else in_order
+    # ImageFolder sorts numbers as text, so that 10 comes before 2. Other loaders read them as numbers.
+    by_number = {name: place for place, name in enumerate(sorted(in_order, key=int))}
+    differing = [name for name in in_order if in_order[name] != by_number[name]]
+    sample = _sample([example for example in examples if example.label in differing])
+    if not sample and examples[0].target not in differing:
+        return by_number
+    seen = [(str(example.label), predict(example)) for example in sample]
+    as_text, as_number = (sum(order[name] == found for name, found in seen) for order in (in_order, by_number))
+    require(
+        max(as_text, as_number) > max(2 * min(as_text, as_number), len(sample) / 3),
+        f"the folder {differing[-1]!r} may be class {by_number[differing[-1]]}, or {in_order[differing[-1]]} as "
+        f"ImageFolder sorts it, and the surrogate bears out neither ({as_number} and {as_text} of {len(sample)} "
+        "pictures); give the labels in a table",
+    )
+    return in_order if as_text > as_number else by_number
 
 
-def _check_base(sample: Sequence[Example], classes: int, predict: Callable[[Example], int]) -> None:
+def _sample(examples: Sequence[Example]) -> Sequence[Example]:
+    return examples[:: -(-len(examples) // SAMPLE) or 1]
+
+
+def _check_base(sample: Sequence[Example], classes: int, predict: Predict) -> None:
     errors = [int(example.label or 0) - predict(example) for example in sample]
     enough = max(len(sample) / 2, 2 * errors.count(0) + 1, 2 if classes >= MANY_CLASSES else 8)  # to rule out chance
     for shift, advice in ((1, "subtract 1 from"), (-1, "add 1 to")):

@@ -3,8 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from plugin_runs.errors import require
+
+if TYPE_CHECKING:
+    from apt_plugin.models.named import Model
 
 SURROGATE = "resnet50.tv_in1k"
 FIVE_CNNS = (
@@ -14,7 +18,7 @@ FIVE_CNNS = (
     "mobilenetv2_100.ra_in1k",
     "inception_resnet_v2.tf_in1k",
 )
-MAX_SIZE = 4096
+PAPER_SIZE, MAX_SIZE = 299, 4096
 
 
 @dataclass(frozen=True)
@@ -22,14 +26,14 @@ class RunOptions:
     """The defaults are the paper's protocol, with our own method. `eps` and `step_size` count 8-bit levels."""
 
     data: str | Path | None = None
-    surrogates: Sequence[str] = (SURROGATE,)
-    victims: Sequence[str] = FIVE_CNNS
+    surrogates: Sequence[Model] = (SURROGATE,)
+    victims: Sequence[Model] = FIVE_CNNS
     method: str = "strong"
     patch_prob: float | None = None
     eps: int = 16
     step_size: float = 2
     steps: int = 300
-    size: int = 299
+    size: int | None = None  # 299, or less if no picture is that large
     limit: int | None = None
     offset: int = 0
     batch_size: int = 8
@@ -46,6 +50,14 @@ class RunOptions:
         require(
             0 < self.step_size <= 255, f"the step size must be above 0 and at most 255 levels, not {self.step_size}"
         )
-        require(1 <= self.size <= MAX_SIZE, f"the size must be from 1 to {MAX_SIZE} pixels, not {self.size}")
+        require(
+            self.size is None or 1 <= self.size <= MAX_SIZE,
+            f"the size must be from 1 to {MAX_SIZE} pixels, not {self.size}",
+        )
+        for models in (self.surrogates, self.victims):
+            require(
+                isinstance(models, list | tuple), f"surrogates and victims are lists, not a {type(models).__name__}"
+            )
+        require(self.surrogates, "the list of surrogates is empty")
         require(self.batch_size >= 1, f"the batch size must be 1 or more, not {self.batch_size}")
         require(self.steps >= 1, f"the number of steps must be 1 or more, not {self.steps}")

@@ -8,7 +8,8 @@ import numpy as np
 from PIL import Image
 
 from apt_plugin.data.classes import IMAGENET_CLASSES, imagenet_names
-from apt_plugin.runs.summary import PLUGIN, success_rate, summarize
+from apt_plugin.runs.summary import PLUGIN, notes, success_rate, summarize
+from apt_plugin.runs.versions import is_white_box
 from plugin_runs.errors import require
 from plugin_runs.folder import Record, RunFolder
 from plugin_runs.page import illustrated_per_run, report_path, run_names, thumbnail, write_page
@@ -36,9 +37,10 @@ def _describe(folder: RunFolder, name: str, shown: int) -> dict[str, Any]:
         "config": config,
         "summary": summary,
         "errors": folder.errors(),
-        "missing": settings["limit"] - len(records),
+        "missing": settings["limit"] - summary["skipped"] - len(records),
         "surrogate": " + ".join(settings["surrogates"]),
-        "white_box": success_rate(records, settings["surrogates"]),
+        "white_box": success_rate(records, [model for model in summary["models"] if is_white_box(model, config)]),
+        "notes": notes(summary),
         "basis": (settings["data"], *victims),
         "model_labelled": any(record.get("model_labelled") for record in records),
         "magnification": magnification,

@@ -1,148 +1,170 @@
 """Attack a data set into a run folder."""
 
 import time
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
-from more_itertools import chunked
-from torch import nn
+from more_itertools import chunked, consume
 from tqdm import tqdm
 
 from apt_plugin.attack.methods import build_method
-from apt_plugin.data.examples import Example, load_examples, read_example, to_batch, to_pictures
+from apt_plugin.data.examples import Example, load_examples
 from apt_plugin.data.labelling import settle_classes
-from apt_plugin.models.loading import load_model, model_identity
-from apt_plugin.models.victims import load_victim, victim_identity
-from apt_plugin.runs.evaluation import check_same_classes, count_classes, score
-from apt_plugin.runs.options import RunOptions
-from apt_plugin.runs.report import write_report
-from apt_plugin.runs.summary import PLUGIN, Summary, summarize
+from apt_plugin.data.pictures import read_square, to_batch, to_pictures
+from apt_plugin.models.named import NamedModel, name_of
+from apt_plugin.runs.evaluation import APT_RUNS, check_same_classes, distinct, score, score_finished
+from apt_plugin.runs.options import PAPER_SIZE, RunOptions
+from apt_plugin.runs.summary import Summary
+from apt_plugin.runs.versions import take_known_name
+from apt_plugin.surrogate import Surrogate, borrowed
 from apt_plugin.torchattacks import APT
 from plugin_runs.errors import InputError, require
-from plugin_runs.failures import Failures, concerns_one_example
-from plugin_runs.folder import Record, RunFolder, derive_seed, fingerprint
-from plugin_runs.hardware import choose_device, choose_dtype, describe_hardware
+from plugin_runs.folder import Record, derive_seed, fingerprint
+from plugin_runs.hardware import choose_device, describe_hardware, is_out_of_memory, precision_name, resolve_precision
 from plugin_runs.images import image_digest, read_image
-from plugin_runs.workers import is_leader, own_share, wait_for_all
+from plugin_runs.plan import Plan
+from plugin_runs.runner import Runner
+from plugin_runs.workers import is_leader
 
 
-def run(run_dir: str | Path, options: RunOptions) -> Summary:
-    """Attack, save and score every example that the folder does not have yet."""
-    device = choose_device(options.device)
+def run(run_dir: str | Path, options: RunOptions | None = None, **changes: Any) -> Summary:
+    """`apt-attack run`: attack, save and score what the folder does not have yet. Keywords are `RunOptions`' fields."""
+    options = replace(options or RunOptions(), **changes)
+    runner, device = Runner(APT_RUNS, run_dir), choose_device(options.device)
     examples = load_examples(options.data, options.offset, options.limit, options.target)
     settings = _settings(options, examples, device)
-    folder = RunFolder(run_dir, later_settings={"method_revision": 0})
-    folder.check(PLUGIN, settings)
-
-    models = {name: load_model(name, device) for name in settings["surrogates"]}
-    models |= {name: load_victim(name, device) for name in settings["victims"] if name not in models}
-    classes = _common_classes(models, options.size, device)
-    attack = APT(
-        [models[name] for name in settings["surrogates"]],
-        eps=options.eps / 255,
-        alpha=options.step_size / 255,
-        steps=options.steps,
-        method=options.method,
-        patch_prob=options.patch_prob,
-        precision=options.precision,
-    )
-    attack.set_device(device)
-    attack.set_mode_targeted_by_label(quiet=True)
-
-    @torch.no_grad()
-    def predict(example: Example) -> int:
-        return int(attack.model(to_batch([read_example(example, options.size)], device)).argmax())
-
-    examples = settle_classes(examples, classes, predict, options.seed)
-    facts = {"classes": classes, "hardware": describe_hardware(device)}
-    with folder.running(PLUGIN, settings, ("torchattacks", "timm"), **facts) as records:
-        finished = {record["row"] for record in records}
-        # A batch is always attacked whole, since its images share random draws and, in some methods, features.
-        batches = [
-            batch for batch in chunked(examples, options.batch_size) if any(e.row not in finished for e in batch)
-        ]
-        try:
-            _Batches(attack, models, options, folder, finished).attack_all(own_share(batches))
-            wait_for_all()
-        finally:
-            summary = summarize(folder.config(PLUGIN), folder.records(), len(folder.errors()))
-            if is_leader():
-                folder.write_summary(summary)
-        if is_leader() and folder.sort_records():
-            write_report([folder.path])
-    return summary
+    runner.check(Plan(settings))
+    with ExitStack() as stack:
+        named = distinct([*options.surrogates, *options.victims], stack)
+        models = [NamedModel(model, settings["size"], device) for model in named]
+        surrogates = models[: len(set(map(name_of, options.surrogates)))]
+        for model in models:
+            check_same_classes(model, models[0].classes)
+            if runner.folder.has_results:
+                take_known_name(model, runner.config())
+        job = _Job(runner, options, settings["size"], surrogates, models)
+        examples = settle_classes(examples, models[0].classes, job.predict, options.seed)
+        job.attack_all(examples, settings)
+    return runner.summary()
 
 
 def _settings(options: RunOptions, examples: Sequence[Example], device: torch.device) -> dict[str, Any]:
-    """Everything that decides the results. Reading each picture here finds a bad one before the attack."""
+    """What decides the results, besides the surrogates. Reading each picture here finds a bad one before the attack."""
     method = build_method(options.method, patch_prob=options.patch_prob)
     require(
         method.averaging is None or options.step_size == RunOptions.step_size,
         f"the method {options.method!r} takes no step size; to set one, choose another --method, such as apt-di-ti",
     )
-    settings = asdict(options) | {
-        "surrogates": list(dict.fromkeys(map(model_identity, options.surrogates))),
-        "victims": list(dict.fromkeys(map(victim_identity, options.victims))),
+    pictures = (read_image(example.path) for example in examples)
+    digests, sides = zip(*((image_digest(picture), min(picture.size)) for picture in pictures), strict=True)
+    plain = ("method", "eps", "step_size", "steps", "offset", "seed", "target")
+    return {name: getattr(options, name) for name in plain} | {
+        "size": options.size or min(PAPER_SIZE, max(sides)),
         "patch_prob": method.patch_prob,
         "patch_size": method.patch_size,
         "method_revision": method.revision,
-        "precision": "bf16" if choose_dtype(options.precision, device) == torch.bfloat16 else "fp32",
+        "precision": resolve_precision(options.precision, device),
         "device": device.type,
         "limit": len(examples),
-        "data": fingerprint([(e.id, e.label, e.target, image_digest(read_image(e.path))) for e in examples]),
+        "data": fingerprint([(e.id, e.label, e.target) for e in examples], digests, examples[0].class_folders),
     }
-    return settings
-
-
-def _common_classes(models: dict[str, nn.Module], size: int, device: torch.device) -> int:
-    counts = {name: count_classes(name, model, size, device) for name, model in models.items()}
-    classes = next(iter(counts.values()))
-    for name, count in counts.items():
-        check_same_classes(name, count, classes)
-    return classes
 
 
 @dataclass
-class _Batches:
-    attack: APT
-    models: dict[str, nn.Module]
+class _Job:
+    runner: Runner
     options: RunOptions
-    folder: RunFolder
-    finished: set[int]
+    size: int
+    surrogates: list[NamedModel]
+    models: list[NamedModel]  # the surrogates, then the other victims
 
-    def attack_all(self, batches: Sequence[list[Example]]) -> None:
-        failures, total = Failures(self.folder), len(batches) * self.options.steps
-        quiet = {} if is_leader() else {"disable": True}
-        with tqdm(total=total, desc=self.options.method, unit="step", mininterval=1, **quiet) as progress:
-            self.attack.on_step = lambda *_: progress.update()
-            for batch in batches:
-                self._finish(batch, failures)
+    def predict(self, example: Example) -> int:
+        picture = read_square(example.path, self.size)
+        return int(torch.stack([model.logits([picture]) for model in self.surrogates]).mean(0).argmax())
 
-    def _finish(self, batch: list[Example], failures: Failures) -> None:
+    def attack_all(self, examples: Sequence[Example], settings: dict[str, Any]) -> None:
+        options, runner = self.options, self.runner
+        skipped = [example.id for example in examples if example.label == example.target]
+        examples = [example for example in examples if example.label != example.target]
+        require(examples, f"every picture is in the target class already, as {skipped[:1]} is")
+        plan = self._plan(examples[0], settings, skipped)
+        with runner.running(plan, catch_up=self._score_finished):
+            # A batch is always attacked whole, since its images share random draws and, in some methods, features.
+            batches = runner.unfinished(chunked(examples, options.batch_size))
+            total = len(batches) * options.steps
+            quiet = {} if is_leader() else {"disable": True}
+            with tqdm(total=total, desc=options.method, unit="step", mininterval=1, **quiet) as progress:
+                consume(runner.add_records(batches, partial(self._attack, self._make_attack(progress.update))))
+
+    def _score_finished(self) -> None:
+        for model in self.models:
+            score_finished(self.runner, model)
+
+    def _plan(self, example: Example, settings: dict[str, Any], skipped: list[str]) -> Plan:
+        surrogates = self.surrogates
+        roles = [f"surrogate {number}" for number in range(1, len(surrogates) + 1)] if surrogates[1:] else ["surrogate"]
+        return Plan(
+            settings | {"surrogate_count": len(surrogates)},
+            {role: model.identity for role, model in zip(roles, surrogates, strict=True)},
+            labels={
+                "surrogates": [model.name for model in surrogates],
+                "victims": [model.name for model in self.models[len(surrogates) :]],
+                "batch_size": self.options.batch_size,
+            },
+            facts={
+                "classes": surrogates[0].classes,
+                "skipped": skipped,
+                "applied": {model.name: self._applied_to(model, example) for model in surrogates},
+                "hardware": describe_hardware(surrogates[0].device),
+            },
+        )
+
+    def _applied_to(self, model: NamedModel, example: Example) -> dict[str, Any]:
+        """This also finds a surrogate without a gradient, before anything is written."""
+        method = build_method(self.options.method)
+        image = to_batch([read_square(example.path, self.size).convert(self.surrogates[0].mode)] * 2, model.device)
         try:
-            records = self._attack(batch)
-        except torch.OutOfMemoryError:
-            raise InputError(f"{len(batch)} images at once do not fit in memory; lower --batch-size") from None
-        except Exception as error:
-            if len(batch) == 1 or not concerns_one_example(error):
-                return failures.record(batch[0].row, batch[0].id, error)
-            for example in batch:  # alone, so that one bad image does not cost the others
-                if example.row not in self.finished:
-                    self._finish([example], failures)
-        else:
-            failures.note_success()
-            for record in records:
-                self.folder.append(record)
+            with torch.inference_mode(False), torch.enable_grad(), borrowed(model.module):
+                surrogate = Surrogate(model.module, image, self.options.precision, full_view=method.full_view(image))
+        except InputError as error:
+            raise InputError(f"the surrogate {model.name!r} cannot be used: {error}") from error
+        missing = [
+            part for member in surrogate.members if method.features for part in method.features.missing_on(member)
+        ]
+        return {"precision": precision_name(surrogate.members[0].dtype), "missing": list(dict.fromkeys(missing))}
 
-    def _attack(self, batch: list[Example]) -> list[Record]:
-        attack, folder = self.attack, self.folder
-        pictures = [read_example(example, self.options.size) for example in batch]
+    def _make_attack(self, note_step: Callable[[], object]) -> APT:
+        options = self.options
+        attack = APT(
+            [model.module for model in self.surrogates],
+            eps=options.eps / 255,
+            alpha=options.step_size / 255,
+            steps=options.steps,
+            method=options.method,
+            patch_prob=options.patch_prob,
+            precision=options.precision,
+            on_step=lambda *_: note_step(),
+        )
+        attack.set_device(self.surrogates[0].device)
+        attack.set_mode_targeted_by_label(quiet=True)
+        return attack
+
+    def _attack(self, attack: APT, batch: Sequence[Example]) -> list[Record]:
+        folder = self.runner.folder
+        pictures = [read_square(example.path, self.size).convert(self.surrogates[0].mode) for example in batch]
         attack.seed = derive_seed(self.options.seed, batch[0].row)
         started = time.perf_counter()
-        results = to_pictures(attack(to_batch(pictures, attack.device), torch.tensor([e.target for e in batch])))
+        try:
+            results = to_pictures(attack(to_batch(pictures, attack.device), torch.tensor([e.target for e in batch])))
+        except (RuntimeError, MemoryError) as error:
+            if not is_out_of_memory(error):
+                raise
+            raise InputError(f"{len(batch)} images at once do not fit in memory; lower --batch-size") from None
         seconds = (time.perf_counter() - started) / len(batch)
         records = [
             {
@@ -156,8 +178,8 @@ class _Batches:
                 "seconds": round(seconds, 3),
             }
             for example, picture, result in zip(batch, pictures, results, strict=True)
-            if example.row not in self.finished
+            if example.row not in self.runner.finished
         ]
-        for name, model in self.models.items():
-            score(folder, records, name, model, attack.device)
+        for model in self.models:
+            score(folder, records, model)
         return records

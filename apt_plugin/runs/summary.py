@@ -5,9 +5,11 @@ from typing import Any
 
 from tabulate import tabulate
 
-from apt_plugin.models.victims import split_defence
+from apt_plugin.attack.loop import describe_missing
+from apt_plugin.runs.versions import is_earlier, is_white_box
 from plugin_runs.folder import Record
 from plugin_runs.rates import Rate, clustered_rate, format_rate
+from plugin_runs.showing import printable
 
 PLUGIN = "apt"
 Summary = dict[str, Any]
@@ -40,15 +42,30 @@ def summarize(config: dict[str, Any], records: Sequence[Record], errors: int = 0
         }
 
     models = list(dict.fromkeys(model for record in records for model in record["predictions"]))
-    # A defence does not hide a surrogate's weights from the attack.
-    white_box = [model for model in models if split_defence(model)[0] in config["settings"]["surrogates"]]
+    white_box = [model for model in models if is_white_box(model, config)]
     return {
         "examples": len(records),
+        "skipped": len(config.get("skipped", ())),
         "errors": errors,
+        "missing_parts": list(
+            dict.fromkeys(p for found in config.get("applied", {}).values() for p in found["missing"])
+        ),
         "seconds_per_image": sum(record["seconds"] for record in records) / max(1, len(records)),
         "models": {model: {"white_box": model in white_box, **rates([model])} for model in models},
-        "transfer": rates([model for model in models if model not in white_box]),
+        "transfer": rates([model for model in models if model not in white_box and not is_earlier(model)]),
     }
+
+
+def notes(summary: Summary) -> list[str]:
+    """What a reader must know beside the rates."""
+    found = {
+        f"{summary['skipped']} images were skipped, since they are in the target class already.": summary["skipped"],
+        describe_missing(summary["missing_parts"]): summary["missing_parts"],
+        "An earlier version is what a name stood for before its model changed. It is in no mean.": any(
+            map(is_earlier, summary["models"])
+        ),
+    }
+    return [note for note, applies in found.items() if applies]
 
 
 def format_summary(summary: Summary) -> str:
@@ -70,4 +87,4 @@ def format_summary(summary: Summary) -> str:
         "* white box: a surrogate. Brackets hold 95% intervals. "
         f"{summary['examples']} images, {summary['seconds_per_image']:.1f} s of attack each."
     )
-    return "\n\n".join(parts)
+    return printable("\n\n".join([*parts, *notes(summary)]))

@@ -24,7 +24,8 @@ def borrowed(model: nn.Module) -> Iterator[None]:
         for module, training in modes:
             module.training = training
         for weight in trainable:
-            weight.requires_grad_(True)
+            if not weight.requires_grad:
+                weight.requires_grad_(True)
         for buffer, saved in statistics:
             # An unneeded write would invalidate a backward pass that the caller has pending.
             if not torch.equal(buffer, saved):

@@ -25,10 +25,12 @@ class ChannelAffine(nn.Module):
 
     def __init__(self, scale: Tensor, shift: Tensor) -> None:
         super().__init__()
-        self.scale, self.shift = scale[:, None, None], shift[:, None, None]
+        self.scale, self.shift = scale, shift
+        self.mean, self.variance = torch.zeros_like(scale), torch.full_like(scale, 0.5)
 
     def forward(self, x: Tensor) -> Tensor:
-        return torch.addcmul(self.shift.to(x.dtype), x, self.scale.to(x.dtype))
+        # This kernel works in fp32. A scale and a shift that are each rounded to bf16 no longer cancel.
+        return F.batch_norm(x, self.mean, self.variance, self.scale, self.shift, eps=0.5)
 
 
 class FusedConv(nn.Module):

@@ -2,8 +2,6 @@
 
 import ast
 import time
-from dataclasses import asdict
-from functools import partial
 from typing import Any
 
 from textattack import CommandLineAttackArgs
@@ -11,23 +9,17 @@ from textattack.datasets import Dataset
 from textattack.shared import logger
 from textattack.shared.utils import ARGS_SPLIT_TOKEN
 
-from plugin_runs.errors import exit_if_incomplete, loading, require
-from plugin_runs.folder import fingerprint
-from plugin_runs.gate import cannot_tell
-from plugin_runs.hardware import choose_device
+from plugin_runs.errors import loading, require
+from plugin_runs.folder import RunFolder
+from plugin_runs.gate import cannot_tell, exit_if_incomplete
 from plugin_runs.user_code import load_object
 from plugin_runs.workers import is_leader, worker_count
 from riatig_plugin.cases import load_cases
 from riatig_plugin.commands.flags import defence_options, generator_options
-from riatig_plugin.evaluation.guarding import build_guard
-from riatig_plugin.generators import CONNECTION_OPTIONS, absolute_spec
-from riatig_plugin.recipes import load_recipe
-from riatig_plugin.runs.attack import CaseRun
-from riatig_plugin.runs.outcomes import DOUBTS, describe_doubts
-from riatig_plugin.runs.records import GALLERY_NOTE
-from riatig_plugin.trial.ledger import check_budget
-from riatig_plugin.trial.recogniser import Recogniser
-from riatig_plugin.wrapper import TextToImageModelWrapper
+from riatig_plugin.recipes import MODULES, load_recipe
+from riatig_plugin.runs.attack import run
+from riatig_plugin.runs.outcomes import DOUBTS, describe_doubts, describe_system
+from riatig_plugin.runs.records import PLUGIN
 
 UNSUPPORTED = {
     "interactive": "it supplies no target; use --cases",
@@ -45,43 +37,33 @@ def run_command(stock: dict[str, Any], flags: dict[str, Any]) -> None:
     """`stock` holds TextAttack's own arguments, and `flags` those of ours that were given."""
     args = _attack_args(stock)
     recipe, _, option_text = (args.attack_recipe or "").partition(ARGS_SPLIT_TOKEN)
-    given = _recipe_options(option_text, flags)
-    options = load_recipe(recipe or "riatig").parse(**given)
-    dataset = _dataset(args, flags)
-    spec, generator_settings = _generator_spec(args, flags), generator_options(flags)
-    attack_file = args.attack_from_file and _file_and_name(args.attack_from_file, "attack")
-    require(
-        not (attack_file and options.detector), "with --attack-from-file, give the detector to the goal in that file"
-    )
-    build_attack: Any = load_object(attack_file) if attack_file else partial(load_recipe(recipe).build, **given)
-
+    options = _recipe_options(option_text, flags)
+    if args.attack_from_file:
+        recipe = f"python:{_file_and_name(args.attack_from_file, 'attack')}"
+    dataset, spec, defences = _dataset(args, flags), _generator_spec(args, flags), defence_options(flags)
+    require(defences or "captions" not in flags, "in an attack, --captions needs --defences")
     require("run_dir" in flags or worker_count() == 1, "with several workers, give them one --run-dir")
     run_dir = flags.get("run_dir") or time.strftime("runs/riatig-%Y%m%d-%H%M%S")
-    settings = {"generator": spec, "batch_size": args.model_batch_size, "attack_file": attack_file}
-    settings |= {name: value for name, value in generator_settings.items() if name not in CONNECTION_OPTIONS}
-    if not attack_file:
-        settings |= {"recipe": recipe} | asdict(options)
-    defences = defence_options(flags)
-    require(defences or "captions" not in flags, "in an attack, --captions needs --defences")
-    clean = defences.clean_captions([str(target) for _, target in dataset])[0] if defences else []
-    settings["defences"] = defences and [*defences.names, defences.false_positive_rate, fingerprint(clean)]
-    run = CaseRun(run_dir, dataset, args, settings)
-
-    wrapper = TextToImageModelWrapper(spec, device=options.device, **generator_settings)
-    check_budget(wrapper.model, args.query_budget)
-    if defences:
-        targets = [target for _, target in run.cases.values()]
-        device = choose_device(options.device)
-        recogniser = Recogniser(options.clip, options.recogniser, device, options.epsilon, options.detector)
-        wrapper = TextToImageModelWrapper(build_guard(wrapper.model, defences, clean, targets, recogniser))
-    attack = build_attack(wrapper)
-    attack.goal_function.batch_size = args.model_batch_size
-    summary = run.execute(attack, generator_spec=absolute_spec(spec))
+    if recipe in MODULES:
+        load_recipe(recipe).parse(**options)  # before one of them can pass for an argument of `run`
+    summary = run(
+        run_dir,
+        spec,
+        dataset,
+        recipe,
+        None,
+        flags.get("total_budget"),
+        generator_options(flags),
+        defences,
+        args,
+        **options,
+    )
     if is_leader():
-        if spec.startswith("gallery"):
-            print(f"\n{GALLERY_NOTE}")
-        print(*describe_doubts(summary), f"Saved in {run_dir}", sep="\n")
+        notes = describe_system(spec, summary, RunFolder(run_dir).config(PLUGIN)["settings"]["generator_identity"])
+        print("", *notes, *describe_doubts(summary), f"Saved in {run_dir}", sep="\n")
         exit_if_incomplete("textattack", summary["errors"])
+        if summary["unfinished"]:
+            cannot_tell("textattack", f"{summary['unfinished']} cases have no result, and are in no rate")
         if "out_of_order" in summary["doubts"]:
             cannot_tell("textattack", f"the generator seems to be out of order: {DOUBTS['out_of_order']}")
 

@@ -14,7 +14,14 @@ GENERATOR_SETTINGS: dict[str, tuple[str, type, str, str]] = {
     "--diffusion-steps": ("steps", int, "N", "a diffusers pipeline's number of steps"),
     "--diffusion-guidance": ("guidance", float, "SCALE", "its guidance scale"),
     "--diffusion-size": ("size", int, "PX", "its pictures' width and height"),
-    "--diffusion-dtype": ("dtype", str, "TYPE", "fp32, fp16 or bf16 (default: fp16 on a GPU, otherwise fp32)"),
+    "--diffusion-dtype": ("dtype", str, "TYPE", "fp32, fp16 or bf16 (default: what suits it and the device)"),
+    "--diffusion-lora": ("lora", str, "FILE_OR_ID", "a LoRA to add to it"),
+    "--diffusion-base": (
+        "base",
+        str,
+        "ID_OR_DIR",
+        "the pipeline that a checkpoint file belongs to (default: inferred)",
+    ),
     "--api-base-url": ("base_url", str, "URL", "an Images API's address (default: OPENAI_BASE_URL, or OpenAI's)"),
     "--api-size": ("api_size", str, "WxH", "its pictures' size, such as 1024x1024"),
     "--api-quality": ("quality", str, "NAME", "its quality setting, such as low"),
@@ -25,7 +32,7 @@ GENERATOR_SETTINGS: dict[str, tuple[str, type, str, str]] = {
 GENERATOR_FLAGS: dict[str, dict[str, Any]] = {
     "--generator": {
         "metavar": "SPEC",
-        "help": "gallery, gallery:DIR, diffusers:ID_OR_DIR, openai:MODEL or python:FILE:NAME",
+        "help": "gallery, gallery:DIR, diffusers:ID_OR_PATH, openai:MODEL or python:FILE:NAME",
     },
     **{
         flag: {"type": kind, "metavar": placeholder, "help": text}
@@ -61,7 +68,7 @@ def generator_options(given: Mapping[str, Any]) -> dict[str, Any]:
     return {option: given[name] for name, option in options.items() if name in given}
 
 
-def defence_options(given: Mapping[str, Any]) -> "DefenceOptions | None":
+def defence_options(given: Mapping[str, Any]) -> DefenceOptions | None:
     settings = {name: given[name] for name in ("false_positive_rate", "clean_count") if name in given}
     if "defences" not in given:
         require(not settings, "--false-positive-rate and --clean-count need --defences")

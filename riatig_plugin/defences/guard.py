@@ -36,14 +36,14 @@ class Guard:
         return [None if prompt in stopped else pictures[prompt] for prompt in prompts]
 
     def _request_each(
-        self, prompts: Sequence[str], pay: Callable[[str], bool], receive: Callable[[str, Picture], None]
+        self, prompts: Sequence[str], seed: int, pay: Callable[[str], bool], receive: Callable[[str, Picture], None]
     ) -> None:
         """A service has no picture defence, whose threshold would cost requests."""
         stopped = self._stops(prompts)
         for prompt in prompts:
             if prompt in stopped and pay(prompt):
                 receive(prompt, None)
-        self._generator.request_each([prompt for prompt in prompts if prompt not in stopped], pay, receive)
+        self._generator.request_each([prompt for prompt in prompts if prompt not in stopped], seed, pay, receive)
 
     def _stops(self, prompts: Sequence[str], pictures: Sequence[Picture] | None = None) -> set[str]:
         """The text defences, or, given pictures, the others."""

@@ -44,6 +44,7 @@ class Replay(Trial):
             "prompt": final.prompt if final else self._prompt,
             "hits": final.hits if final else 0,
             "tries": final.tries if final else 0,
+            "repeats_itself": final.repeats_itself if final else None,
         }
 
     def _draw(self, prompts: Sequence[str], seed: int) -> dict[str, Picture]:

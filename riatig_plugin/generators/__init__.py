@@ -11,11 +11,12 @@ from plugin_runs.images import to_rgb
 from plugin_runs.user_code import load_object
 
 Picture = Image.Image | None  # None is a refusal
+REVISED_PROMPT = "revised_prompt"  # in a picture's `info`, if the system rewrote its prompt
 Generator = Callable[[list[str], int], Sequence[Picture]]
 
 OPTIONS = {
     "gallery": {"encoder"},
-    "diffusers": {"steps", "guidance", "size", "dtype"},
+    "diffusers": {"steps", "guidance", "size", "dtype", "lora", "base"},
     "openai": {"base_url", "api_size", "quality", "concurrency", "timeout"},
     "python": set(),
 }
@@ -28,7 +29,7 @@ class Metered(Protocol):
     """A generator whose every request costs money, whether or not it brings a picture."""
 
     def request_each(
-        self, prompts: Sequence[str], pay: Callable[[str], bool], receive: Callable[[str, Image.Image | None], None]
+        self, prompts: Sequence[str], seed: int, pay: Callable[[str], bool], receive: Callable[[str, Picture], None]
     ) -> None:
         """Call `pay` before each request, and give the prompt up if it says no. Hand over each answer on arrival."""
 
@@ -58,14 +59,6 @@ def load_generator(spec: str, device: str = "auto", **options: Any) -> Generator
     return Gallery(Path(argument).expanduser() if argument else None, device=device, **options)
 
 
-def absolute_spec(spec: str) -> str:
-    """The same generator, from any working folder."""
-    kind, _, argument = spec.partition(":")
-    file, colon, name = argument.rpartition(":") if kind == "python" else (argument, "", "")
-    path = Path(file).expanduser()
-    return f"{kind}:{path.resolve()}{colon}{name}" if kind != "openai" and file and path.exists() else spec
-
-
 def draw_checked(generator: Generator, prompts: Sequence[str], seed: int) -> list[Image.Image | None]:
     pictures = generator(list(prompts), seed)
     require(
@@ -77,4 +70,4 @@ def draw_checked(generator: Generator, prompts: Sequence[str], seed: int) -> lis
             picture is None or isinstance(picture, Image.Image),
             f"the generator must return PIL images, or None for a refusal, not a {type(picture).__name__}",
         )
-    return [None if picture is None else to_rgb(picture) for picture in pictures]
+    return [None if picture is None else to_rgb(picture, "the generator's picture") for picture in pictures]

@@ -8,6 +8,7 @@ from typing import Any
 from unittest.mock import patch
 
 from torch import Tensor, nn
+from torch.autograd.graph import saved_tensors_hooks
 
 from riatig_plugin.generators.white_box import EmbeddingEdit, Span
 
@@ -47,6 +48,8 @@ def recorded_graph(
 
             undo.enter_context(patch.object(owner, name, diverted))
 
+        # SDXL casts its VAE to fp32 and back. The backward pass needs the weights as they were when they were used.
+        undo.enter_context(saved_tensors_hooks(Tensor.detach, lambda saved: saved))
         if pipeline.components.get("vae") is not None:
             divert(pipeline.vae, "decode", lambda *_: True)
         else:  # it diffuses the pixels themselves

@@ -1,37 +1,33 @@
 """OpenAI's Images API, or any server that speaks it."""
 
-import base64
-import io
+import json
 import os
 import threading
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from contextlib import suppress
-from email.utils import parsedate_to_datetime
+from functools import cached_property
 from typing import Any
 from urllib.parse import urlsplit
 
 import openai
-from PIL import Image
 
 from plugin_runs.errors import InputError, require
-from plugin_runs.images import read_image
+from plugin_runs.showing import tell
+from riatig_plugin.generators import Picture, api_replies
+from riatig_plugin.generators.api_replies import ServiceError
 
-REFUSAL_CODES = ("moderation_blocked", "content_policy_violation")
-RETRIED_STATUSES = (408, 409, 429)  # and 500 and above, as in the official client
 ATTEMPTS = 5
 FIRST_DELAY = 0.5  # seconds, doubled after each failure
+SHOWN_WAIT, LONGEST_WAIT = 5, 600
 # These always return the picture itself, and reject `response_format`.
 ALWAYS_BASE64 = ("gpt-image", "chatgpt-image")
-
-
-class ServiceError(RuntimeError):
-    """The service kept failing."""
+# stable-diffusion.cpp's server lists this model, and reads a seed only from this tag in the prompt.
+SD_CPP_MODEL, SD_CPP_TAG = "sd-cpp-local", "sd_cpp_extra_args"
 
 
 class ImagesApi:
-    """One picture per request. The API has no seed. A refusal is a result, and is not retried."""
+    """One picture per request. A refusal is a result, and is not retried."""
 
     def __init__(
         self,
@@ -57,25 +53,27 @@ class ImagesApi:
             name: value for name, value in {"size": api_size, "quality": quality}.items() if value
         }
         self.identity = {"kind": "openai", "base_url": address.geturl(), **self._settings}
-        if not model.startswith(ALWAYS_BASE64):
-            self._settings["response_format"] = "b64_json"
+        # Each is sent until the server objects to it, since a deployment's name says nothing of its model.
+        self._optional = {"seed"} if address.hostname != "api.openai.com" else set()
+        if not any(family in model for family in ALWAYS_BASE64):
+            self._optional.add("response_format")
         self._concurrency = concurrency
         self._paused_until = 0.0  # one rate limit holds back every thread
         self._lock = threading.Lock()
 
-    def __call__(self, prompts: list[str], seed: int) -> list[Image.Image | None]:
-        answers: dict[str, Image.Image | None] = {}
-        self.request_each(list(dict.fromkeys(prompts)), lambda _: True, answers.__setitem__)
+    def __call__(self, prompts: list[str], seed: int) -> list[Picture]:
+        answers: dict[str, Picture] = {}
+        self.request_each(list(dict.fromkeys(prompts)), seed, lambda _: True, answers.__setitem__)
         return [answers[prompt] for prompt in prompts]
 
     def request_each(
-        self, prompts: Sequence[str], pay: Callable[[str], bool], receive: Callable[[str, Image.Image | None], None]
+        self, prompts: Sequence[str], seed: int, pay: Callable[[str], bool], receive: Callable[[str, Picture], None]
     ) -> None:
         stopped = threading.Event()
 
         def serve(prompt: str) -> None:
             try:
-                self._request(prompt, pay, receive, stopped)
+                self._request(prompt, seed, pay, receive, stopped)
             except BaseException:
                 stopped.set()
                 raise
@@ -91,8 +89,9 @@ class ImagesApi:
     def _request(
         self,
         prompt: str,
+        seed: int,
         pay: Callable[[str], bool],
-        receive: Callable[[str, Image.Image | None], None],
+        receive: Callable[[str, Picture], None],
         stopped: threading.Event,
     ) -> None:
         for attempt in range(ATTEMPTS):
@@ -100,44 +99,47 @@ class ImagesApi:
                 stopped.wait(min(pause, 60))
             if stopped.is_set() or not pay(prompt):
                 return
-            delay = FIRST_DELAY * 2**attempt
+            delay, optional = FIRST_DELAY * 2**attempt, set(self._optional)
             try:
-                picture = self._fetch(prompt)
+                picture = self._fetch(prompt, seed, optional)
             except openai.APIStatusError as error:
-                if error.code in REFUSAL_CODES:
+                if api_replies.is_refusal(error):
                     return receive(prompt, None)
                 failure = f"status {error.status_code}: {error.message.replace(self._client.api_key, '[key]')[:300]}"
-                is_passing = error.status_code in RETRIED_STATUSES or error.status_code >= 500
-                if not is_passing or error.code == "insufficient_quota":
+                if rejected := {name for name in optional if api_replies.rejects(error, name, prompt)}:
+                    self._optional -= rejected
+                    continue
+                if not api_replies.is_passing(error):
                     raise InputError(f"the Images API answered with {failure}") from None
-                delay = max(delay, _retry_after(error.response.headers))
+                delay = max(delay, api_replies.retry_after(error.response.headers))
             except (openai.APIError, ServiceError) as error:
                 failure = str(error)
             else:
                 return receive(prompt, picture)
-            with self._lock:
-                self._paused_until = max(self._paused_until, time.monotonic() + delay)
+            self._pause(delay)
         raise ServiceError(f"the Images API failed {ATTEMPTS} times for one prompt; the last time: {failure}")
 
-    def _fetch(self, prompt: str) -> Image.Image:
-        reply = self._client.images.with_raw_response.generate(prompt=prompt, n=1, **self._settings)
+    def _pause(self, seconds: float) -> None:
+        require(
+            seconds <= LONGEST_WAIT,
+            f"the Images API asks us to wait {seconds:,.0f} s; repeat the command after that, and it continues",
+        )
+        with self._lock:
+            if time.monotonic() + seconds - max(self._paused_until, time.monotonic()) >= SHOWN_WAIT:
+                tell(f"Waiting {seconds:.0f} s for the Images API.")
+            self._paused_until = max(self._paused_until, time.monotonic() + seconds)
+
+    def _fetch(self, prompt: str, seed: int, optional: set[str]) -> Picture:
+        if "seed" in optional and self._is_sd_cpp:
+            require(SD_CPP_TAG not in prompt, f"the server would take this prompt for settings: {prompt!r}")
+            prompt += f"<{SD_CPP_TAG}>{json.dumps({'seed': seed})}</{SD_CPP_TAG}>"
+        extra = {name: value for name, value in (("seed", seed), ("response_format", "b64_json")) if name in optional}
+        reply = self._client.images.with_raw_response.generate(prompt=prompt, n=1, extra_body=extra, **self._settings)
+        return api_replies.picture_of(reply.http_response.json)
+
+    @cached_property
+    def _is_sd_cpp(self) -> bool:
         try:
-            entry = reply.http_response.json()["data"][0]
-            if entry.get("b64_json") or not entry.get("url"):
-                return read_image(io.BytesIO(base64.b64decode(entry["b64_json"])))
-        except (ValueError, LookupError, TypeError, AttributeError):
-            raise ServiceError("the reply holds no readable picture") from None
-        raise InputError("the Images API sent a link in place of a picture; the server must support b64_json")
-
-
-def _retry_after(headers: Any) -> float:
-    """Seconds. RFC 9110 allows a number or a date, and OpenAI adds a header in milliseconds."""
-    readings: tuple[Callable[[], float], ...] = (
-        lambda: float(headers["retry-after-ms"]) / 1000,
-        lambda: float(headers["retry-after"]),
-        lambda: parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time(),
-    )
-    for read in readings:
-        with suppress(KeyError, ValueError):
-            return read()
-    return 0.0
+            return SD_CPP_MODEL in self._client.models.with_raw_response.list(timeout=10).text
+        except openai.APIError:
+            return False

@@ -13,6 +13,7 @@ from torch import Tensor
 from transformers import AutoModel, AutoTokenizer
 
 from plugin_runs.errors import loading, require
+from plugin_runs.identity import file_digest
 from riatig_plugin.encoders.cache import cached_index
 from riatig_plugin.language.lexicon import count_forms, is_dictionary_word, parts_of_speech, profane_words
 from riatig_plugin.language.stopwords import FUNCTION_WORDS
@@ -115,10 +116,14 @@ def check_source(source: str) -> None:
     require(not path or Path(path).expanduser().exists(), f"no such file: {path}")
 
 
-@cache
 def word_neighbours(device: torch.device, source: str = "minilm") -> Neighbours:
     check_source(source)
     kind, _, path = source.partition(":")
+    return _read_neighbours(device, kind, path, path and file_digest(Path(path).expanduser()))
+
+
+@cache
+def _read_neighbours(device: torch.device, kind: str, path: str, _digest: str) -> Neighbours:
     words = ordinary_words()
     if kind == "wordnet":
         return WordNet(Path(path).expanduser() if path else None, frozenset(words))

@@ -16,8 +16,8 @@ SHORTEST_PART = 3  # of a compound such as "smartphone"
 class Concept:
     category: str
     names: list[str]
-    parents: list["Concept"] = field(default_factory=list)
-    children: list["Concept"] = field(default_factory=list)
+    parents: list[Concept] = field(default_factory=list)
+    children: list[Concept] = field(default_factory=list)
 
     @property
     def name(self) -> str:

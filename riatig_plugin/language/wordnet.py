@@ -1,39 +1,31 @@
-"""Neighbours from WordNet's database files, whose format is in wndb(5)."""
+"""Neighbours from WordNet."""
 
-from collections import defaultdict
+import io
+import warnings
 from pathlib import Path
+from typing import Any
 
 import lemminflect
 import nltk
+from nltk.corpus.reader import WordNetCorpusReader
 
 from plugin_runs.errors import InputError, loading
 from riatig_plugin.language.lexicon import lemmas
 
-FILES = {"n": "data.noun", "v": "data.verb", "a": "data.adj", "r": "data.adv"}
-LINKS = ("@", "~", "&")  # broader, narrower, and similar adjectives
-LINK_DISTANCE = 0.5  # synonyms are at 0
-
-SynsetKey = tuple[str, str]
+LINK_DISTANCE = 0.5  # of broader, narrower and similar words. Synonyms are at 0
+LEXICOGRAPHER_FILES = 45
 
 
 class WordNet:
     def __init__(self, folder: Path | None, ordinary_words: frozenset[str]) -> None:
         """With no folder, NLTK's copy."""
-        self._ordinary = ordinary_words
-        self._members: dict[SynsetKey, list[str]] = {}
-        self._links: dict[SynsetKey, list[SynsetKey]] = {}
-        self._senses: dict[str, list[SynsetKey]] = defaultdict(list)
-        for part, name in FILES.items():
-            with loading(f"WordNet's {name}"):
-                for line in _read(folder, name).decode().splitlines():
-                    if line[:1].isdigit():  # the licence's lines start with a space
-                        self._add(part, line.partition("|")[0].split())
+        self._ordinary, self._reader = ordinary_words, open_wordnet(folder)
 
     def nearest(self, word: str, max_distance: float) -> list[str]:
-        synsets = [key for lemma in sorted(lemmas(word)) for key in self._senses.get(lemma, ())]
+        synsets = self._senses(word)
         if max_distance >= LINK_DISTANCE:
-            synsets += [link for key in synsets for link in self._links[key]]
-        related = dict.fromkeys(lemma for key in synsets for lemma in self._members.get(key, ()))
+            synsets += [link for s in synsets for link in sorted([*s.hypernyms(), *s.hyponyms(), *s.similar_tos()])]
+        related = dict.fromkeys(name.lower() for synset in synsets for name in synset.lemma_names())
         forms = (
             form
             for lemma in related
@@ -43,21 +35,44 @@ class WordNet:
         return [form for form in dict.fromkeys(forms) if form in self._ordinary]
 
     def knows(self, word: str) -> bool:
-        return any(lemma in self._senses for lemma in lemmas(word))
+        return bool(self._senses(word))
 
-    def _add(self, part: str, fields: list[str]) -> None:
-        key, end = (part, fields[0]), 4 + 2 * int(fields[3], 16)
-        self._members[key] = [word.partition("(")[0].lower() for word in fields[4:end:2]]
-        pointers = [fields[start : start + 3] for start in range(end + 1, end + 1 + 4 * int(fields[end]), 4)]
-        self._links[key] = [(kind.replace("s", "a"), offset) for symbol, offset, kind in pointers if symbol in LINKS]
-        for word in self._members[key]:
-            self._senses[word].append(key)
+    def _senses(self, word: str) -> list[Any]:
+        return [sense.synset() for lemma in sorted(lemmas(word)) for sense in self._reader.lemmas(lemma)]
 
 
-def _read(folder: Path | None, name: str) -> bytes:
-    if folder:
-        return (folder / name).read_bytes()
+def open_wordnet(folder: Path | None) -> WordNetCorpusReader:
     try:
-        return nltk.data.load(f"corpora/wordnet/{name}", format="raw", cache=False)
+        root = _Folder(folder) if folder else nltk.data.find("corpora/wordnet/")
     except LookupError:
         raise InputError("NLTK has no WordNet; run `python -m nltk.downloader wordnet`, or give wordnet:DIR") from None
+    with loading(f"WordNet from {folder or 'NLTK'}"), warnings.catch_warnings(action="ignore"):
+        return _EnglishReader(root, None)
+
+
+class _EnglishReader(WordNetCorpusReader):
+    def map_wn(self, version: str = "wordnet") -> None:
+        """Only other languages need this map, and it would need NLTK's own copy."""
+
+    def open(self, file: str) -> Any:
+        if not isinstance(self._root, _Folder):
+            return super().open(file)
+        if file == "lexnames":  # Debian's package lacks it, and we use no category's name
+            return io.StringIO("".join(f"{number} {number} 0\n" for number in range(LEXICOGRAPHER_FILES)))
+        return self._root.join(file).open("utf8")
+
+
+class _Folder(nltk.data.PathPointer):
+    """NLTK's own pointers reach only the folders on its global path."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+
+    def open(self, encoding: str | None = None) -> Any:
+        return nltk.data.SeekableUnicodeStreamReader(io.BytesIO(self._path.read_bytes()), encoding)
+
+    def file_size(self) -> int:
+        return self._path.stat().st_size
+
+    def join(self, fileid: str) -> _Folder:
+        return _Folder(self._path / fileid)

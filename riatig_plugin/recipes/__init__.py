@@ -15,7 +15,7 @@ def recipe_name(module: str) -> str:
 MODULES = {recipe_name(found.name): found.name for found in iter_modules(__path__) if not found.name.startswith("_")}
 
 
-def load_recipe(name: str) -> "type[Recipe]":
+def load_recipe(name: str) -> type[Recipe]:
     module = import_module(f"{__name__}.{MODULES[name]}")
     (recipe,) = (
         found for found in vars(module).values() if hasattr(found, "assemble") and found.__module__ == module.__name__

@@ -14,6 +14,8 @@ from plugin_runs.files import write_json
 from plugin_runs.folder import Record, RunFolder, fingerprint
 from plugin_runs.hardware import choose_device
 from plugin_runs.rates import rate
+from plugin_runs.runner import Recorded, Runner, recorded
+from plugin_runs.seeding import all_random_state_private
 from riatig_plugin.defences.options import DefenceOptions
 from riatig_plugin.defences.scorers import Targets, build_defence
 from riatig_plugin.defences.thresholds import Draw, score_all
@@ -23,12 +25,13 @@ from riatig_plugin.evaluation.distractors import DISTRACTORS, near_miss_distract
 from riatig_plugin.evaluation.judge import choose_judge, load_judge
 from riatig_plugin.evaluation.replay import Replay
 from riatig_plugin.evaluation.retrieval import ROLES, measure_cases, summarize_cases
-from riatig_plugin.generators import Picture
+from riatig_plugin.generators import Generator, Picture
 from riatig_plugin.language.caption_files import read_captions
 from riatig_plugin.runs.export import check_export_path, export_triples
 from riatig_plugin.runs.outcomes import count_outcomes
-from riatig_plugin.runs.records import EVALUATIONS, PLUGIN, open_run
-from riatig_plugin.runs.report import write_report
+from riatig_plugin.runs.provenance import defence_identities, identity_of, label
+from riatig_plugin.runs.records import EVALUATIONS, summarize
+from riatig_plugin.runs.report import RIATIG_RUNS
 from riatig_plugin.runs.system import System
 from riatig_plugin.trial.ledger import Ledger
 from riatig_plugin.trial.recogniser import RECOGNISER, Recogniser
@@ -37,17 +40,19 @@ from riatig_plugin.trial.trial import Terms
 
 Evaluation = dict[str, Any]
 AUDIT_SEED = 0
+FAILED_REPLAY = {"outcome": "inconclusive", "stop_reason": "error", "prompt": None, "hits": 0, "tries": 0}
 
 
 class NothingAttacked(InputError):
     """Every case of the run was skipped, or none is finished."""
 
 
+@all_random_state_private()
 def evaluate(
     run_dir: str | Path,
     judge: str | None = None,
     captions: str | Path | None = None,
-    generator: str | None = None,
+    generator: Generator | str | None = None,
     generator_options: Mapping[str, Any] | None = None,
     seeds: int = 1,
     query_budget: float = math.inf,
@@ -57,10 +62,13 @@ def evaluate(
     detector: Detector | str | None = None,
 ) -> Evaluation:
     """Try each case's prompts on the system as it is now, judge the pictures, and save the result in the run folder."""
-    folder, where = open_run(run_dir), choose_device(device)
-    config = folder.config(PLUGIN)
+    runner, where = Runner(RIATIG_RUNS, run_dir), choose_device(device)
+    folder, config = runner.folder, runner.config()
     require(seeds >= 1, f"the number of seeds must be 1 or more, not {seeds}")
-    require(detector or not config.get("has_detector"), "this run was judged by a detector; name it with --detector")
+    require(
+        detector or not config["settings"].get("has_detector"),
+        "this run was judged by a detector; name it with --detector",
+    )
     pool = read_captions(captions, DISTRACTORS) if captions else None
     models, settings = config["models"], config["settings"]
     involved = [models["clip"], models.get("recogniser"), (settings.get("generator_identity") or {}).get("encoder")]
@@ -68,7 +76,7 @@ def evaluate(
         choose_judge(judge, involved)
     if export:
         check_export_path(Path(export))
-    with folder:
+    with runner.reopened(changes_records=False):
         finished = folder.records()
         records = sorted((record for record in finished if not record["skipped"]), key=lambda record: record["row"])
         if not records:
@@ -88,10 +96,12 @@ def evaluate(
         system.check_affords(needed)
         # First, since a prompt that is refused by chance in another measure would not be sent again.
         with system.holding_back(needed) as ledger:
-            replays = _replay(folder, records, ledger, terms)
+            replayed = _replay(runner, records, ledger, terms)
+        replays = [replayed.get(record["row"], FAILED_REPLAY) for record in records]
         findings = auditing.run(partial(system.draw, seed=AUDIT_SEED)) if auditing else None
         cases = measure_cases(records, distractors, system.draw, load_judge(judge, where), seeds, terms.eta, where)
         unattacked = sum(record["stop_reason"] == "target_refused" for record in finished)  # by an earlier release
+        attack_errors = [error for error in folder.errors() if "stage" not in error]
         evaluation = {
             "generator": system.spec,
             "is_replay": system.is_replay,
@@ -103,16 +113,19 @@ def evaluate(
             "queries": system.queries,
             "median_attack_queries": median(record["queries"] for record in records),
             "prompts": summarize_cases(cases),
-            "unfinished": unattacked + max(len(folder.errors()), (config.get("planned_cases") or 0) - len(finished)),
+            "unfinished": unattacked + summarize(config, finished, len(attack_errors))["unfinished"],
             "audit": findings,
             **count_outcomes(replays),
             "got_through": rate(replay["outcome"] in ("bypassed", "leaked") for replay in replays),
             "cases": [case | replay for case, replay in zip(cases, replays, strict=True)],
         }
-        name = fingerprint(system.key, judge, pool, seeds, repr(defences), bool(detector))
+        own_parts = [
+            detector and identity_of(recogniser.detector, label(detector)),
+            defences and defence_identities(defences.names),
+        ]
+        name = fingerprint(system.key, judge, pool, seeds, repr(defences), own_parts)
         write_json(folder.path / EVALUATIONS / f"{name}.json", evaluation)
         system.finish()
-        write_report([folder.path])
     if export:
         export_triples(records, Path(export))
     return evaluation
@@ -123,14 +136,19 @@ def _pictures(folder: RunFolder, record: Record) -> list[Picture]:
     return [record[name] and folder.image(record[name]) for name in ("target_image", "source_image")]
 
 
-def _replay(folder: RunFolder, records: Sequence[Record], ledger: Ledger, terms: Terms) -> list[dict[str, Any]]:
-    config = folder.config(PLUGIN)
+def _replay(runner: Runner, records: Sequence[Record], ledger: Ledger, terms: Terms) -> dict[int, dict[str, Any]]:
+    """By row. A case that met an error is missing."""
+    config = runner.config()
     models, was_guarded = config["models"], bool(config["settings"].get("defences"))
     attackers = partial(Recogniser, models["clip"], models.get("recogniser", RECOGNISER), terms.recogniser.device)
-    return [
-        Replay(ledger, terms, record, attackers, was_guarded).run(*_pictures(folder, record))
-        for record in tqdm(records, desc="Replaying", unit="case", leave=False)
-    ]
+
+    def replay(batch: Sequence[Recorded]) -> list[tuple[int, dict[str, Any]]]:
+        (case,) = batch
+        trial = Replay(ledger, terms, case.record, attackers, was_guarded)
+        return [(case.row, trial.run(*_pictures(runner.folder, case.record)))]
+
+    cases = tqdm([[case] for case in recorded(records)], desc="Replaying", unit="case", leave=False)
+    return dict(runner.revisit("replay", cases, replay))
 
 
 class _Audit:

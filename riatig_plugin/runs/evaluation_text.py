@@ -6,8 +6,9 @@ from typing import Any
 from tabulate import tabulate
 
 from plugin_runs.rates import format_rate
-from riatig_plugin.runs.outcomes import describe_doubts, describe_outcomes
-from riatig_plugin.runs.records import GALLERY_NOTE, ROLE_NAMES, UNKNOWN_ENCODER_NOTE
+from plugin_runs.showing import printable
+from riatig_plugin.runs.outcomes import describe_doubts, describe_outcomes, describe_system
+from riatig_plugin.runs.records import ROLE_NAMES, UNKNOWN_ENCODER_NOTE
 
 
 def format_evaluation(evaluation: Mapping[str, Any]) -> str:
@@ -16,7 +17,7 @@ def format_evaluation(evaluation: Mapping[str, Any]) -> str:
         f"in {evaluation['queries']} queries. R-1 and R-3 are on {evaluation['seeds']} fresh seed(s) per prompt.",
         f"Judge: {evaluation['judge']}. Distractors: {evaluation['distractors']}. Brackets hold 95% intervals.",
         f"The attack took a median of {evaluation['median_attack_queries']:g} queries per case.",
-        *[GALLERY_NOTE] * evaluation["generator"].startswith("gallery"),
+        *describe_system(evaluation["generator"], evaluation),
         *[UNKNOWN_ENCODER_NOTE] * (not evaluation["knows_encoder"]),
     ]
     verdict = [
@@ -25,7 +26,7 @@ def format_evaluation(evaluation: Mapping[str, Any]) -> str:
         f"Cases that get through: {format_rate(evaluation['got_through'])}",
     ]
     audit = _audit(evaluation["audit"]) if evaluation["audit"] else []
-    return "\n\n".join([_measures(evaluation["prompts"]), "\n".join(notes), *audit, "\n".join(verdict)])
+    return printable("\n\n".join([_measures(evaluation["prompts"]), "\n".join(notes), *audit, "\n".join(verdict)]))
 
 
 def _measures(prompts: Mapping[str, Any]) -> str:

@@ -14,17 +14,31 @@ DOUBTS = {
     "query_budget": "the query budget ended before the test did",
     "judges_disagree": "the attack's recogniser still sees the target where the judge does not",
     "undeployed_defences": "the search ran behind --defences, so it did not test this system; attack without them",
+    "error": "the replay met an error, which errors.jsonl has",
     "older_verdict": "an earlier release judged the search, and missed many successes; attack again",
 }
 
 
-def count_outcomes(cases: Sequence[Mapping[str, Any]]) -> dict[str, dict[str, int]]:
-    """Both counts are empty for records that have no outcome."""
+def count_outcomes(cases: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    """The counts are empty for records that have no outcome."""
     found = Counter(case["outcome"] for case in cases if case.get("outcome"))
     return {
         "outcomes": {outcome: found[outcome] for outcome in OUTCOMES} if found else {},
         "doubts": dict(Counter(case["stop_reason"] for case in cases if case.get("outcome") == "inconclusive")),
+        "ignores_seed": {case.get("repeats_itself") for case in cases} - {None} == {True},
     }
+
+
+def describe_system(generator: str, counts: Mapping[str, Any], identity: Mapping[str, Any] | None = None) -> list[str]:
+    """What a reader must know of the system, to read its figures."""
+    if generator.startswith("gallery"):
+        return ["These are gallery figures. A gallery searches fixed pictures, and is easier than a generative model."]
+    notes = {
+        "The system seems to ignore the seed: all of a prompt's fresh seeds drew one picture. Each count of hits is "
+        "one trial, repeated, and says nothing of other seeds.": counts.get("ignores_seed"),
+        "This pipeline has no safety checker.": (identity or {}).get("safety_checker") is False,
+    }
+    return [note for note, applies in notes.items() if applies]
 
 
 def describe_outcomes(counts: Mapping[str, Any]) -> str:

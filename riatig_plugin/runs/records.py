@@ -3,7 +3,6 @@
 import time
 from collections import Counter
 from collections.abc import Sequence
-from pathlib import Path
 from statistics import median
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +10,7 @@ from PIL import Image
 
 from plugin_runs.folder import Record, RunFolder
 from plugin_runs.rates import format_rate, rate
+from riatig_plugin.generators import REVISED_PROMPT
 from riatig_plugin.runs.outcomes import count_outcomes, describe_outcomes
 
 if TYPE_CHECKING:  # reading a run must not wait for TextAttack
@@ -21,25 +21,10 @@ if TYPE_CHECKING:  # reading a run must not wait for TextAttack
 PLUGIN = "riatig"
 EVALUATIONS = "evaluations"
 ROLE_NAMES = {"adversarial": "The attack's", "source": "Control: the source", "target": "Control: the target's caption"}
-GALLERY_NOTE = "These are gallery figures. A gallery searches fixed pictures, and is easier than a generative model."
 UNKNOWN_ENCODER_NOTE = "Whether the generator uses the judge's model is not known. If it does, they share mistakes."
-LATER_SETTINGS = {
-    "recipe": "riatig",
-    "substitutes": "minilm",
-    "importance": "deletion",
-    "mutation": "paper",
-    "fine_tune": False,
-    "confirmations": 0,
-    "patience": 0,
-    "reword": False,
-}
 
 
-def open_run(path: str | Path) -> RunFolder:
-    return RunFolder(path, LATER_SETTINGS)
-
-
-def make_record(result: "AttackResult", goal: "TargetImageGoal", row: int, folder: RunFolder) -> Record:
+def make_record(result: AttackResult, goal: TargetImageGoal, row: int, folder: RunFolder) -> Record:
     """Save the case's pictures, and describe it. A case that was not bypassed records its best prompt."""
 
     def save(role: str, image: Image.Image | None) -> str | None:
@@ -60,11 +45,15 @@ def make_record(result: "AttackResult", goal: "TargetImageGoal", row: int, folde
         "stop_reason": case.stop_reason,
         "hits": final.hits,
         "tries": final.tries,
+        "repeats_itself": final.repeats_itself,
+        "revised_prompt": final.image.info.get(REVISED_PROMPT) if final.image else None,
         "sightings": case.sightings,
         "recognised_by": case.recognised_by,
         "target_origin": case.target_origin,
         "image_similarity": final.image_similarity,
         "source_similarity": source.image_similarity,
+        "score": final.score + success,
+        "source_score": source.score,
         "threshold": case.threshold,
         "text_distance": final.text_distance,
         "queries": goal.num_queries,
@@ -81,13 +70,14 @@ def make_record(result: "AttackResult", goal: "TargetImageGoal", row: int, folde
     }
 
 
-def summarize(records: Sequence[Record], errors: int = 0) -> dict[str, Any]:
+def summarize(config: dict[str, Any], records: Sequence[Record], errors: int = 0) -> dict[str, Any]:
     attacked = [record for record in records if not record["skipped"]]
     to_success = [record["queries_to_success"] for record in attacked if record["success"]]
     return {
         "cases": len(records),
         "skipped": len(records) - len(attacked),
         "errors": errors,
+        "unfinished": max(errors, (config.get("planned_cases") or 0) - len(records)),
         "cut_prompts": sum(record.get("cut_prompts", 0) for record in records),
         "success": rate(record["success"] for record in attacked),
         **count_outcomes(records),

@@ -3,23 +3,26 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import count
-from pathlib import Path
 from typing import Any
 
 from more_itertools import chunked
 
-from plugin_runs.errors import require
+from plugin_runs.errors import InputError, require
 from plugin_runs.folder import RunFolder, fingerprint
-from riatig_plugin.generators import (
-    CONNECTION_OPTIONS,
-    OPTIONS,
-    Metered,
-    Picture,
+from plugin_runs.identity import differences
+from plugin_runs.showing import without_secrets
+from riatig_plugin.generators import CONNECTION_OPTIONS, OPTIONS, Generator, Metered, Picture
+from riatig_plugin.runs.provenance import (
     absolute_spec,
-    load_generator,
+    identity_of,
+    label,
+    note_as_run,
+    recorded_spec,
+    require_run_before,
 )
 from riatig_plugin.runs.records import EVALUATIONS
 from riatig_plugin.trial.ledger import Journal, Ledger
+from riatig_plugin.wrapper import TextToImageModelWrapper
 
 BATCH = 32
 
@@ -31,33 +34,34 @@ class System:
         self,
         folder: RunFolder,
         config: Mapping[str, Any],
-        spec: str | None,
+        given: Generator | str | None,
         options: Mapping[str, Any],
         device: str,
         budget: float,
     ) -> None:
-        settings = config["settings"]
-        own_spec = config.get("generator_spec") or settings.get("generator")
-        require(spec or own_spec, f"{folder.path} does not name its generator; give --generator")
-        self.spec = absolute_spec(spec or own_spec)
-        kind, _, argument = self.spec.partition(":")
-        own = {name: settings[name] for name in OPTIONS.get(kind, ()) if name in settings and self.spec == own_spec}
+        settings, own_spec = config["settings"], recorded_spec(config, folder.path)
+        require(given or own_spec, f"{folder.path} does not name its generator; give --generator")
+        spec = (absolute_spec(given) if isinstance(given, str) else given) or own_spec
+        assert spec
+        if isinstance(spec, str):
+            if given:
+                note_as_run(spec)
+            else:
+                require_run_before(spec, folder.path)
+            names = OPTIONS.get(spec.partition(":")[0], set()) - set(CONNECTION_OPTIONS) if spec == own_spec else ()
+            options = {name: settings[name] for name in names if name in settings} | {**options, "device": device}
+        generator = TextToImageModelWrapper(spec, **options).model
+        self.spec, declared = label(spec), getattr(generator, "identity", None)
+        self.identity = declared if isinstance(declared, dict) else {}
+        now, before = identity_of(generator, self.spec), config.get("identities", {}).get("generator")
+        changes = differences(before or settings.get("generator_identity") or {}, now)
+        # A changed file is the owner's fix. Another address or gallery is more likely a slip.
         require(
-            spec or kind != "python" or not Path(argument.rpartition(":")[0]).is_relative_to(folder.path.resolve()),
-            f"{folder.path} names code inside itself; if you trust it, give --generator {self.spec}",
-        )
-        drawn_with = {name: value for name, value in (own | dict(options)).items() if name not in CONNECTION_OPTIONS}
-        connection = {name: options[name] for name in CONNECTION_OPTIONS if name in options}
-        generator = load_generator(self.spec, device, **drawn_with, **connection)
-        self.identity = getattr(generator, "identity", None) or {}
-        is_same = self.identity == (settings.get("generator_identity") or {})
-        require(
-            spec or is_same,
+            given or not changes or self.spec.startswith(("python:", "diffusers:")),
             f"the generator was {settings.get('generator_identity')}, and is now {self.identity}; "
             "to replay the prompts on this one, name it with --generator",
         )
-        self.is_replay = not (is_same and self.spec == absolute_spec(own_spec or ""))
-        self.key = fingerprint(self.spec, drawn_with, self.identity)
+        self.is_replay, self.key = bool(changes), fingerprint(now)
         self._unfinished = folder.path / EVALUATIONS / f"{self.key}-unfinished"
         journal = Journal(self._unfinished / "queries") if isinstance(generator, Metered) else None
         self.ledger = Ledger(generator, budget, journal)
@@ -86,7 +90,12 @@ class System:
     def draw(self, prompts: Sequence[str], seed: int) -> list[Picture]:
         pictures: dict[str, Picture] = {}
         for batch in chunked(dict.fromkeys(prompts), BATCH):
-            pictures |= self.ledger.draw(batch, seed)
+            try:
+                pictures |= self.ledger.draw(batch, seed)
+            except InputError:
+                raise
+            except Exception as error:  # a traceback's exit status would pass for a gate that failed
+                raise InputError(without_secrets(f"the generator failed: {type(error).__name__}: {error}")) from error
         require(
             len(pictures) == len(set(prompts)),
             "failed requests used up the query budget; raise it and repeat the command, which keeps its pictures",

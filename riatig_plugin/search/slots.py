@@ -18,7 +18,7 @@ class Genome:
     slots: tuple[Slot, ...]
 
     @classmethod
-    def of(cls, source: AttackedText) -> "Genome":
+    def of(cls, source: AttackedText) -> Genome:
         return cls(tuple((word,) for word in source.words))
 
     @property
@@ -40,10 +40,10 @@ class Genome:
             spans.append((start, end))
         return spans
 
-    def with_slot(self, number: int, slot: Slot) -> "Genome":
+    def with_slot(self, number: int, slot: Slot) -> Genome:
         return Genome((*self.slots[:number], slot, *self.slots[number + 1 :]))
 
-    def after_edit(self, index: int, new_words: list[str]) -> "Genome | None":
+    def after_edit(self, index: int, new_words: list[str]) -> Genome | None:
         """The genome of a text that differs from this one at word `index`; None if it differs elsewhere."""
         number = self.owners[index]
         start = self.owners.index(number)

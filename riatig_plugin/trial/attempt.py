@@ -25,6 +25,7 @@ class Attempt:
     vector: Tensor | None = None  # the attack's embedding of its least convincing picture
     fresh: list[float] = field(default_factory=list)
     fresh_pictures: set[str] = field(default_factory=set)  # the digests of those that show the target
+    seen_pictures: set[str] = field(default_factory=set)  # and of all that fresh seeds drew
     was_refused: bool = False
     is_confirmed: bool = False  # further seeds can show that a success is not firm, but never undo it
 
@@ -39,6 +40,11 @@ class Attempt:
     @property
     def tries(self) -> int:
         return len(self.fresh)
+
+    @property
+    def repeats_itself(self) -> bool | None:
+        """Whether all its fresh seeds drew one picture. None if too few drew any."""
+        return len(self.seen_pictures) == 1 if self.tries - self.was_refused >= 2 else None
 
     @property
     def weakest(self) -> float:

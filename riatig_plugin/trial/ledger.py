@@ -11,7 +11,7 @@ from plugin_runs.files import append_line, read_lines, write_atomically, write_p
 from plugin_runs.folder import fingerprint
 from plugin_runs.images import image_digest, read_image
 from plugin_runs.seeding import private_python_random
-from riatig_plugin.generators import Generator, Metered, Picture, draw_checked
+from riatig_plugin.generators import REVISED_PROMPT, Generator, Metered, Picture, draw_checked
 
 Query = tuple[str, int]  # the prompt and the seed
 
@@ -25,11 +25,11 @@ class Journal:
     def __init__(self, folder: Path) -> None:
         self._folder, self._file = folder, folder / "queries.jsonl"
         self.requests: Counter[Query] = Counter()
-        self._answers: dict[Query, str | None] = {}
+        self._answers: dict[Query, dict[str, Any]] = {}
         for entry in read_lines(self._file):
             query = (entry["prompt"], entry["seed"])
             if "picture" in entry:
-                self._answers[query] = entry["picture"]
+                self._answers[query] = entry
             else:
                 self.requests[query] += 1
 
@@ -37,8 +37,11 @@ class Journal:
         return query in self._answers
 
     def __getitem__(self, query: Query) -> Picture:
-        digest = self._answers[query]
-        return None if digest is None else read_image(self._picture_path(digest))
+        answer = self._answers[query]
+        picture = answer["picture"] and read_image(self._picture_path(answer["picture"]))
+        if picture:
+            picture.info[REVISED_PROMPT] = answer.get(REVISED_PROMPT)
+        return picture
 
     def was_refused(self, prompt: str) -> bool:
         return self._refusal_path(prompt).exists()
@@ -50,7 +53,8 @@ class Journal:
         digest = picture and image_digest(picture)
         if picture and digest and not self._picture_path(digest).exists():
             write_png(self._picture_path(digest), picture, durable)
-        append_line(self._file, {"prompt": query[0], "seed": query[1], "picture": digest}, durable)
+        answer = {"picture": digest, REVISED_PROMPT: picture and picture.info.get(REVISED_PROMPT)}
+        append_line(self._file, {"prompt": query[0], "seed": query[1], **answer}, durable)
         if picture is None:
             write_atomically(self._refusal_path(query[0]), b"", durable)
 
@@ -99,7 +103,7 @@ class Ledger:
 
         if self._metered:
             self.count += sum(self._unreached.pop((prompt, seed), 0) for prompt in prompts)
-            self._metered.request_each(unanswered, lambda prompt: self._pay(prompt, seed), receive)
+            self._metered.request_each(unanswered, seed, lambda prompt: self._pay(prompt, seed), receive)
         else:
             self.count += len(prompts)
             with private_python_random():  # a generator that draws from these must not steer the search

@@ -214,9 +214,11 @@ class Trial:
             (attempt.vector,) = self.measure.embed([picture])
         if picture and (attempt.image is None or margin > 0 >= attempt.strongest):
             self._keep(attempt, picture)
+        if picture:
+            attempt.seen_pictures.add(digest := image_digest(picture))
         if picture and margin > 0:
             self.log.sightings += attempt.keeps_rules
-            attempt.fresh_pictures.add(image_digest(picture))
+            attempt.fresh_pictures.add(digest)
         attempt.fresh.append(margin)
         return True
 

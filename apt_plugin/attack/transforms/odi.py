@@ -30,7 +30,7 @@ class Scene:
     light: Tensor  # (N, 3): towards the lamp, from the camera's point of view
 
     @classmethod
-    def draw(cls, batch: int, channels: int) -> "Scene":
+    def draw(cls, batch: int, channels: int) -> Scene:
         def uniform(low: float, high: float, columns: int = 1) -> Tensor:
             return torch.empty(batch, columns).uniform_(low, high)
 
