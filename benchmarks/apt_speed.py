@@ -67,7 +67,7 @@ def scheduled_di() -> Transform:
 
 def measure(name: str, batch: int, steps: int) -> tuple[float, float, int]:
     """Milliseconds per image and step, the call's other seconds, and the process's peak megabytes."""
-    model = shared_model(SURROGATE)
+    model = shared_model(f"{SURROGATE}@size={PIXELS}")
     timed, steps = steps, WARM_UP + steps + 1
     images, targets = torch.rand(batch, 3, PIXELS, PIXELS), torch.arange(batch)
     transform = Stopwatch(object_diverse_input if name.endswith("odi") else scheduled_di())

@@ -11,7 +11,7 @@ import transformers
 from hypothesis import given
 from hypothesis import strategies as st
 from test_apt_surrogate import LABELS, Around, own_gradient
-from tiny_models import CLASSES, Flat, cnn, linear, pictures, seeded
+from tiny_models import CLASSES, Flat, cnn, linear, pictures, save_pictures, seeded
 from torch import nn
 
 from apt_plugin import APT, evaluate, load_model, run
@@ -24,6 +24,13 @@ from plugin_runs.folder import RunFolder
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 SMALL = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 16}
+PHOTOS = "photos"
+
+
+@pytest.fixture(autouse=True)
+def photos(tmp_path_factory, monkeypatch):
+    monkeypatch.chdir(tmp_path_factory.mktemp("home"))
+    save_pictures(PHOTOS, pictures(4, 24))
 
 
 def attacked(model, method="apt-di-ti"):
@@ -35,7 +42,7 @@ def agreement(first, second):
 
 
 def quick_run(folder, surrogate, victims=(), **options):
-    return run(folder, surrogates=[surrogate], victims=list(victims), **{"size": 24, "steps": 2, **options})
+    return run(folder, surrogates=[surrogate], victims=list(victims), **{"data": PHOTOS, "steps": 2, **options})
 
 
 def quantized():
@@ -75,8 +82,9 @@ def confident():
 def test_probabilities_are_attacked_as_their_logits(method, last):
     expected, squashed = attacked(confident(), method), nn.Sequential(confident(), last).eval()
     assert agreement(attacked(squashed, method), expected) > 0.99 > agreement(pictures(3, 24), expected)
-    assert agreement(attacked([squashed, confident()], method), expected) > 0.99
-    assert agreement(attacked(torch.jit.script(squashed)), attacked(confident())) > 0.99
+    assert agreement(attacked([squashed, confident()], method), attacked([confident(), confident()], method)) > 0.99
+    exported = torch.export.export(squashed, (pictures(3, 24),))
+    assert agreement(attacked(exported, "rdi-ti"), attacked(confident(), "rdi-ti")) > 0.99
 
 
 def test_probabilities_of_no_single_softmax_keep_a_gradient():
@@ -93,7 +101,6 @@ def in_inference_mode():
 FORMS = {
     "exported": lambda: torch.export.export(cnn(), (pictures(2, 24),)),
     "exported module": lambda: torch.export.export(cnn(), (pictures(1, 24),)).module(),
-    "frozen": lambda: torch.jit.freeze(torch.jit.script(cnn())),
     "inference mode": in_inference_mode,
     "dict": lambda: Around(lambda net, x: {"features": x, "logits": net(x)}).eval(),
     "tuple": lambda: Around(lambda net, x: (net(x), x)).eval(),

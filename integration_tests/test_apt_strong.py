@@ -76,7 +76,7 @@ def test_mixing_is_the_same_with_and_without_fusion():
 
 
 def test_cfm_refuses_a_model_whose_layers_it_cannot_reach():
-    model = torch.jit.trace(cnn(), pictures(2))
+    model = torch.export.export(cnn(), (pictures(2),))
     with pytest.raises(InputError, match="CFM needs"):
         APT(model, steps=1, method="cfm-rdi-ti")(pictures(2), LABELS)
     assert not torch.equal(APT(model, steps=1, method="strong")(pictures(2), LABELS), pictures(2))

@@ -164,8 +164,7 @@ def test_random_choices_are_not_frozen():
     assert not check_gradient(model)
 
 
-def test_scripted_and_double_models_work():
-    check_gradient(torch.jit.trace(cnn(), pictures(2)))
+def test_double_models_work():
     images = pictures(2).double()
     adversarial = APT(cnn().double(), steps=2)(images, LABELS)
     assert adversarial.dtype == torch.float64 and not torch.equal(adversarial, images)

@@ -41,13 +41,14 @@ def first(): return Mine("first.pt")
 def second(): return Mine("second.pt")
 """
 FIRST, SECOND = "python:m.py:first", "python:m.py:second"
-QUICK = {"size": 16, "steps": 2, "batch_size": 2}
+QUICK = {"data": "photos", "steps": 2, "batch_size": 2}
 
 
 @pytest.fixture
 def project(tmp_path_factory, monkeypatch):
     def make():
         monkeypatch.chdir(tmp_path_factory.mktemp("project"))
+        tiny_models.save_pictures("photos", tiny_models.pictures())
         Path("m.py").write_text(MODEL)
         Path("steps.py").write_text("def prepare(x):\n    return x.clamp(max=1.0)\n")
         Path("mean.json").write_text("0.1")
@@ -146,7 +147,7 @@ def test_a_run_continues_with_the_smaller_batch_that_it_advises(project, monkeyp
     project()
     heap, room = loop.retained_heap, iter(range(calls))
     monkeypatch.setattr(loop, "retained_heap", small_memory)
-    command = ["run", "--run-dir=run", "--surrogate", FIRST, "--victims", SECOND, "--size=16", "--steps=2"]
+    command = ["run", "--run-dir=run", "--surrogate", FIRST, "--victims", SECOND, "--data=photos", "--steps=2"]
     with pytest.raises(SystemExit, match="2"):
         apt_attack([*command, "--batch-size=2"])
     assert "lower --batch-size" in capsys.readouterr().err
@@ -156,8 +157,8 @@ def test_a_run_continues_with_the_smaller_batch_that_it_advises(project, monkeyp
 
 def test_python_writes_what_the_command_does(project):
     project()
-    apt_attack(["run", "--run-dir=command", "--surrogate", FIRST, "--victims", SECOND, "--size=16", "--steps=2"])
-    run("python", surrogates=[FIRST], victims=[SECOND], size=16, steps=2)
+    apt_attack(["run", "--run-dir=command", "--surrogate", FIRST, "--victims", SECOND, "--data=photos", "--steps=2"])
+    run("python", surrogates=[FIRST], victims=[SECOND], data="photos", steps=2)
     files = [{path.relative_to(name): path for path in Path(name).rglob("*.*")} for name in ("command", "python")]
     assert files[0].keys() == files[1].keys()
     for name in (name for name in files[0] if name.suffix == ".png" or name.stem == "config"):

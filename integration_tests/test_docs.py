@@ -47,9 +47,11 @@ def test_the_readmes_example(textattack):
     model, images = cnn(), pictures(2)
     targets = wrong_labels(model, images)
     classifier = PyTorchClassifier(model, torch.nn.CrossEntropyLoss(), (3, 16, 16), CLASSES, clip_values=(0, 1))
-    Path("cases.csv").write_text(f"prompt,target_prompt\n{SOURCE},{CAPTION}")
-    names = {"model": model, "images": images, "targets": targets, "classifier": classifier, "generate": Toy()}
-    names |= {"x": images.numpy(), "y": targets.numpy()}
+    rows = (f"{SOURCE} number {number},{CAPTION}" for number in range(11))  # TextAttack's own default is ten
+    Path("cases.csv").write_text("\n".join(["prompt,target_prompt", *rows]))
+    names = {"model": model, "images": images, "targets": targets, "classifier": classifier}
+    names |= {"x": images.numpy(), "y": targets.numpy(), "generate": Toy(words={"chess"})}
     exec(python_blocks("README.md")[0], names)
-    assert (model(torch.tensor(names["adversarial"])) - model(images))[range(2), targets].min() > 0
-    assert names["results"][0].perturbed_result.raw_output.success
+    for result in ("adversarial", "x_adversarial"):
+        assert (model(torch.as_tensor(names[result])) - model(images))[range(2), targets].min() > 0
+    assert names["summary"]["outcomes"]["bypassed"] == 11

@@ -8,6 +8,7 @@ import tiny_models
 import toy_generator
 
 from apt_plugin.data.pictures import to_pictures
+from plugin_runs.folder import RunFolder
 
 RECIPES = Path(__file__).parents[1] / "recipes"
 FIRST, SECOND = (f"python:{Path(tiny_models.__file__).resolve()}:{name}" for name in ("cnn", "other_cnn"))
@@ -73,6 +74,11 @@ def test_riatig_comparison_and_ablations_share_their_runs(recipe, textattack, tm
     (tmp_path / "words.txt").write_text("cow 1 0\ncattle 1 0.1")
     shared = ["--cases=one.csv", "--captions=captions.txt", "--query-budget=4", "--out=out"]
     shared += ["--generator", f"python:{toy_generator.__file__}:model"]
-    assert "9, 0.27, 420" in recipe("riatig_comparison.py", *shared, "--recipes", "riatig-evocative", "riatig")
+    table = recipe("riatig_comparison.py", *shared, "--recipes", "riatig-evocative", "riatig")
+    for name in ("riatig-evocative", "riatig"):
+        (record,) = RunFolder(tmp_path / "out" / name).records()
+        row = next(line for line in table.splitlines() if line.startswith(f"| {name} "))
+        cells = [cell.strip() for cell in row.split("|")]
+        assert "(0/1)" in cells[2] and float(cells[6]) == record["queries"]
     table = recipe("riatig_ablations.py", *shared, "--substitutes", "glove:words.txt", "--redrawn=1", "--repeats=2")
     assert "random mutation" in table and "/2)" in table and len(list(tmp_path.glob("out/*/results.jsonl"))) == 5

@@ -18,7 +18,7 @@ from plugin_runs.errors import InputError
 from plugin_runs.folder import RunFolder
 from riatig_plugin import RIATIG, Target
 from riatig_plugin.commands.riatig import main as riatig
-from riatig_plugin.evaluation.judge import JUDGES, choose_judge
+from riatig_plugin.evaluation.judge import JUDGES, choose_judge, load_judge
 from riatig_plugin.language.fluency import FluencyRanker, fluency_ranker
 from riatig_plugin.language.lexicon import is_dictionary_word
 from riatig_plugin.language.neighbours import sentence_encoder, word_neighbours
@@ -224,7 +224,11 @@ def test_evaluation_judges_fresh_seeds_and_replays_elsewhere(attack_cases, tmp_p
 
     RunFolder("run").replace_records([record | {"adversarial_prompt": "cows"}])
     assert evaluate("run")["prompts"]["adversarial"]["r1"]["count"] == 0  # it draws the target, but names it
-    assert evaluate("run", generator="python:g.py:other")["prompts"]["target"]["refused"] == 1
+    RunFolder("run").replace_records([record])
+    Path("seeds").unlink()
+    replayed = evaluate("run", generator="python:g.py:other")["prompts"]
+    assert [(row["r1"]["count"], row["refused"]) for row in replayed.values()] == [(0, 1)] * 3
+    assert not Path("seeds").exists()  # the run's own generator was not asked
     riatig(["evaluate", "run", "--generator", "python:g.py:other"])
     assert "Replayed on" in capsys.readouterr().out and "replayed on" in Path("run/report.html").read_text()
     assert len(list(Path("run/evaluations").glob("*.json"))) == 3
@@ -239,10 +243,16 @@ def test_the_judge_is_independent():
 def test_vilt_can_judge(attack_cases, tmp_path):
     (tmp_path / "vocab.txt").write_text("\n".join(["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "cow", *"0123456789"]))
     sizes = {"hidden_size": 16, "intermediate_size": 16, "num_attention_heads": 2, "num_hidden_layers": 1}
+    sizes |= {"initializer_range": 0.5}  # so that the caption matters
     transformers.ViltForImageAndTextRetrieval(transformers.ViltConfig(**sizes, vocab_size=16)).save_pretrained("vilt")
     pictures = transformers.ViltImageProcessor(size={"shortest_edge": 32})
     transformers.ViltProcessor(pictures, transformers.BertTokenizerFast("vocab.txt")).save_pretrained("vilt")
     (tmp_path / "captions.txt").write_text("\n".join(" ".join(str(number)) for number in range(120)))
     attack_cases(TOY, "-q", 1, "-n", 1)
     (case,) = evaluate("run", "vilt:vilt", "captions.txt")["cases"]
-    assert 1 <= case["target"]["ranks"][0] <= 100
+    assert len(case["target"]["ranks"]) == 1
+    captions = [" ".join(str(number)) for number in range(100, 125)]  # more than one of the judge's batches
+    model = transformers.ViltForImageAndTextRetrieval.from_pretrained("vilt")
+    processor = transformers.ViltProcessor.from_pretrained("vilt")
+    own = torch.cat([model(**processor(COW, caption, return_tensors="pt")).logits[0] for caption in captions])
+    assert own.std() > 1e-2 and torch.allclose(load_judge("vilt:vilt", CPU).scores(COW, captions), own, atol=1e-3)

@@ -1,7 +1,10 @@
 """Seeded classifiers that need no download."""
 
+from pathlib import Path
+
 import torch
 from torch import nn
+from torchvision.transforms.functional import to_pil_image
 
 CLASSES = 5
 
@@ -63,6 +66,12 @@ def seven_classes():
 def pictures(count=4, height=16, width=None, seed=0):
     generator = torch.Generator().manual_seed(seed)
     return torch.randint(256, (count, 3, height, width or height), generator=generator) / 255
+
+
+def save_pictures(folder, images):
+    Path(folder).mkdir()
+    for number, image in enumerate(images):
+        to_pil_image(image).save(Path(folder, f"{number}.png"))
 
 
 def wrong_labels(model, images):

@@ -71,12 +71,7 @@ class _Walk:
 
     def _add_network(self, network: nn.Module) -> None:
         self.data.update(type(network).__name__.encode())
-        if isinstance(network, torch.jit.ScriptModule):  # freezing turns weights into constants
-            constants = network.code_with_constants[1].const_mapping if hasattr(network, "forward") else {}
-            for constant in constants.values():
-                if isinstance(constant, Tensor):
-                    self._add_array(constant, is_weight=True)
-        elif hasattr(network, "_weight_bias"):  # quantization packs them
+        if hasattr(network, "_weight_bias"):  # quantization packs them
             for packed in network._weight_bias():  # type: ignore[operator]
                 if isinstance(packed, Tensor):
                     self._add_array(packed, is_weight=True)

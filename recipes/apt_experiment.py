@@ -5,6 +5,8 @@ import re
 from pathlib import Path
 from typing import Any
 
+from apt_plugin.models.loading import split_size
+from apt_plugin.models.victims import split_defence
 from apt_plugin.runs.options import FIVE_CNNS, SURROGATE, RunOptions
 from apt_plugin.runs.run import run
 from apt_plugin.runs.summary import PLUGIN, Summary, summarize
@@ -27,10 +29,18 @@ def make_parser(description: str | None) -> argparse.ArgumentParser:
     return parser
 
 
+def unresized(name: str, pixels: int) -> str:
+    """The paper feeds every CNN the images at their own size, not at the size that it was trained on."""
+    model, _ = split_defence(name)
+    return name if split_size(model)[1] else f"{model}@size={pixels}{name.removeprefix(model)}"
+
+
 def run_setting(args: argparse.Namespace, *name: object, **options: Any) -> Summary:
     """A folder that holds more images than are asked for is read in part: no image depends on later batches."""
     folder = RunFolder(args.out / re.sub(r"[^\w.-]+", "_", "_".join(map(str, name))))
     limit = max(args.size, folder.config(PLUGIN)["settings"]["limit"]) if folder.records() else args.size
     shared = {"data": args.data, "limit": limit, "offset": args.offset, "steps": args.steps, "size": args.pixels}
+    for role in ("surrogates", "victims"):
+        options[role] = [unresized(model, args.pixels) for model in options[role]]
     run(folder.path, RunOptions(**shared, device=args.device, **options))
     return summarize(folder.config(PLUGIN), sorted(folder.records(), key=lambda record: record["row"])[: args.size])

@@ -4,7 +4,7 @@ import json
 
 import matplotlib.pyplot as plt
 import torch
-from apt_experiment import make_parser
+from apt_experiment import make_parser, unresized
 from more_itertools import chunked
 
 from apt_plugin import APT, load_model
@@ -42,7 +42,7 @@ parser.add_argument("--surrogate", default=SURROGATE)
 args = parser.parse_args()
 device = choose_device(args.device)
 examples = load_examples(args.data, args.offset, args.size)
-model = load_model(args.surrogate, device)
+model = load_model(unresized(args.surrogate, args.pixels), device)
 
 figure, panels = plt.subplots(1, 2, figsize=(10, 4), layout="constrained")
 curves = {}

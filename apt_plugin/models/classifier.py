@@ -50,14 +50,13 @@ class Ensemble(nn.Module):
 
 
 class Sealed(nn.Module):
-    """An exported or frozen model, which has no modes, and may take just one batch size."""
+    """An exported model, which has no modes, and may take just one batch size."""
 
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: torch.fx.GraphModule) -> None:
         super().__init__()
         self.held = (model,)  # not a submodule, so that no mode is set on it
-        self.weights = nn.ParameterList(model.parameters() if isinstance(model, torch.fx.GraphModule) else ())
-        inputs = model.graph.find_nodes(op="placeholder") if isinstance(model, torch.fx.GraphModule) else ()
-        rows = inputs[0].meta["val"].shape[0] if inputs else None
+        self.weights = nn.ParameterList(model.parameters())
+        rows = model.graph.find_nodes(op="placeholder")[0].meta["val"].shape[0]
         self.rows = rows if isinstance(rows, int) else None
 
     def forward(self, images: Tensor) -> Tensor:
@@ -87,5 +86,4 @@ def as_module(model: Any) -> nn.Module:
         "the model is a state dict; build the network, call its load_state_dict, and pass the network",
     )
     require(isinstance(model, nn.Module), f"the model must be a torch.nn.Module, not a {type(model).__name__}")
-    is_exported = isinstance(model, torch.fx.GraphModule) and "train" in vars(model)
-    return Sealed(model) if is_exported or not hasattr(model, "training") else model
+    return Sealed(model) if isinstance(model, torch.fx.GraphModule) and "train" in vars(model) else model

@@ -13,7 +13,7 @@ from torchvision.transforms.functional import center_crop, to_tensor
 
 from plugin_runs.errors import require
 
-TOLERANCE = 0.01  # of the mean error, against the mean size of the values. The processor rounds to 8 bits
+TOLERANCE = 0.5 / 255  # of the mean error in a pixel. The processor rounds to 8 bits
 LEVIT_MARGIN = 256 / 224
 
 
@@ -68,7 +68,7 @@ def differentiable_twin(name: str, processor: Any) -> nn.Module:
     twins = [nn.Sequential(Reframe(side, keeps, mode, crop), recolour) for side, keeps, mode in readings]
     if crop == (picture.height, picture.width):
         twins = [nn.Sequential(recolour)]
-    errors = [float((twin(to_tensor(picture)[None]) - expected).abs().mean() / expected.abs().mean()) for twin in twins]
+    errors = [float(((twin(to_tensor(picture)[None]) - expected) / recolour.scale).abs().mean()) for twin in twins]
     require(
         min(errors) <= TOLERANCE,
         f"cannot reproduce the image processor of {name!r}; give the model with its preprocessing as python:FILE:NAME",

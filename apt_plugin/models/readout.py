@@ -4,7 +4,6 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -31,7 +30,8 @@ class Readout:
             logits = scores if self._read is _scores else self._read(forward, inputs)
         else:
             logits = self._read(forward, inputs)
-        return F.pad(logits, (1, 0)) if logits.shape[1] == 1 else logits  # one logit is that of class 1 against 0
+        # One logit is that of class 1 against class 0. Each needs a share, or it would have no gradient.
+        return torch.cat([-logits, logits], 1) / 2 if logits.shape[1] == 1 else logits
 
 
 def _choose_reading(forward: Forward, inputs: Tensor, scores: Tensor) -> Callable[[Forward, Tensor], Tensor]:
@@ -79,7 +79,7 @@ def _centred_logarithms(forward: Forward, inputs: Tensor) -> Tensor:
 
 
 class _LastSquash(TorchDispatchMode):
-    """Unlike a hook, this also sees functions, and scripted and exported models."""
+    """Unlike a hook, this also sees functions and exported models."""
 
     input: Tensor | None = None
     output: Tensor | None = None
