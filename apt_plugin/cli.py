@@ -10,7 +10,7 @@ from plugin_runs.errors import command_errors
 from plugin_runs.gate import exit_if_incomplete
 from plugin_runs.workers import is_leader
 
-MODEL_HELP = "timm names, transformers names or python:FILE:NAME; add @size=PX for another input size"
+MODEL_HELP = "timm names, transformers names, clip:ARCH/TAG or python:FILE:NAME; add @size=PX for another input size"
 VICTIM_HELP = f"{MODEL_HELP}; add @jpeg=75, @bits=4 or @median=3 for a defence"
 DEVICE_HELP = "auto, cpu, cuda or cuda:N (default: auto)"
 
@@ -47,7 +47,7 @@ def build_parser() -> argparse.ArgumentParser:
         dest="surrogates",
         nargs="+",
         metavar="NAME",
-        help=f"{MODEL_HELP} (default: {defaults.surrogates[0]})",
+        help=f"{MODEL_HELP} (default: {' '.join(defaults.surrogates)})",
     )
     add("--victims", nargs="+", metavar="NAME", help=f"{VICTIM_HELP} (default: the paper's five CNNs)")
     add("--method", metavar="NAME", help="strong (default), s4st, cfm-rdi-ti, or [apt-]di-ti, -rdi-ti or -odi-ti")

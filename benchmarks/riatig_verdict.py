@@ -16,9 +16,9 @@ from more_itertools import take
 from PIL import Image
 from sampler import CPU, SIGLIP, TEMPERATURES, WORKS, Photographs, Sampler, read_concepts
 
+from plugin_runs.clip import ATTACK_CLIP, quick_encoder
 from plugin_runs.files import append_line, read_lines
 from plugin_runs.rates import format_rate, rate
-from riatig_plugin.encoders.clip import ATTACK_CLIP, quick_encoder
 from riatig_plugin.language.subjects import with_article
 from riatig_plugin.trial.ledger import Ledger
 from riatig_plugin.trial.recogniser import RECOGNISER, Recogniser

@@ -16,11 +16,11 @@ import torch.nn.functional as F
 from PIL import Image, ImageOps
 from torch import Tensor
 
+from plugin_runs.clip import quick_encoder
 from plugin_runs.folder import derive_seed
 from plugin_runs.images import read_image
+from plugin_runs.indexes import cached_index
 from plugin_runs.tables import read_table
-from riatig_plugin.encoders.cache import cached_index
-from riatig_plugin.encoders.clip import quick_encoder
 from riatig_plugin.language.lexicon import count_forms, text_lemmas
 from riatig_plugin.language.neighbours import SentenceEncoder
 from riatig_plugin.language.subjects import with_article

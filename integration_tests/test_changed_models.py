@@ -178,6 +178,7 @@ ctypes.CDLL.__getitem__ = lambda library, name: asked.append(name) or find(libra
 before = state()
 attack("apt", surrogates=["resnet18"], victims=[], size=128, steps=1, limit=1)
 prompts("riatig", toy_generator.Toy(), query_budget=3)
+print()
 print(json.dumps([[now == then for now, then in zip(state(), before)], "mallopt" in asked]))
 """
 

@@ -15,8 +15,8 @@ from toy_generator import CAPTION, SOURCE, Toy
 from plugin_runs import cache
 from plugin_runs.errors import InputError
 from plugin_runs.folder import RunFolder
+from plugin_runs.indexes import cached_index
 from riatig_plugin import evaluate, run, write_report
-from riatig_plugin.encoders.cache import cached_index
 from riatig_plugin.runs import assembly
 
 pytestmark = pytest.mark.filterwarnings("ignore")

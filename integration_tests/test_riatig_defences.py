@@ -12,11 +12,11 @@ from hypothesis import strategies as st
 from PIL import Image
 from toy_generator import CAPTION, COW
 
+from plugin_runs.clip import ATTACK_CLIP
 from riatig_plugin.commands.riatig import main as riatig
 from riatig_plugin.defences.options import DefenceOptions
 from riatig_plugin.defences.scorers import Targets, build_defence
 from riatig_plugin.defences.thresholds import choose_thresholds, stopped
-from riatig_plugin.encoders.clip import ATTACK_CLIP
 
 TOY = f"python:{toy_generator.__file__}:model"
 CLEAN = [

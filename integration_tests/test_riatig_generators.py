@@ -1,7 +1,7 @@
 import torch
 from toy_generator import CAPTION, SOURCE
 
-from riatig_plugin.encoders.clip import ATTACK_CLIP, ClipEncoder, shared_encoder
+from plugin_runs.clip import ATTACK_CLIP, ClipEncoder, shared_encoder
 from riatig_plugin.generators import load_generator
 from riatig_plugin.generators.pictures import EmojiPictures
 
@@ -29,5 +29,5 @@ def test_a_gallery_finds_pictures_and_indexes_them_once(tmp_path, monkeypatch):
 
 def test_cutting_the_padding_keeps_the_text_embedding():
     encoder = shared_encoder(ATTACK_CLIP, torch.device("cpu"), torch.float32)
-    expected = encoder._model.encode_text(encoder._tokenizer([SOURCE, CAPTION]), normalize=True)
+    expected = encoder.model.encode_text(encoder._tokenizer([SOURCE, CAPTION]), normalize=True)
     torch.testing.assert_close(encoder.embed_texts([SOURCE, CAPTION]), expected, atol=1e-5, rtol=0)

@@ -12,10 +12,10 @@ from textattack.shared import AttackedText
 from toy_generator import CAPTION, COW, COW_WORDS, SOURCE, Toy, working
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
+from plugin_runs import prefixes
+from plugin_runs.clip import ATTACK_CLIP, shared_encoder
 from plugin_runs.errors import InputError
 from riatig_plugin import RIATIG, GuidedRIATIG, Target
-from riatig_plugin.encoders import prefixes
-from riatig_plugin.encoders.clip import ATTACK_CLIP, shared_encoder
 from riatig_plugin.generators.pictures import EmojiPictures
 from riatig_plugin.language.fluency import LANGUAGE_MODEL, FluencyRanker
 from riatig_plugin.language.grammar import is_caption
@@ -171,7 +171,7 @@ def test_each_packed_token_sees_exactly_its_own_prefix(sequences):
 
 def test_packed_texts_get_open_clips_own_embeddings():
     encoder = shared_encoder(ATTACK_CLIP, CPU, torch.float32)
-    expected = encoder._model.encode_text(encoder._tokenizer(SHARING), normalize=True)
+    expected = encoder.model.encode_text(encoder._tokenizer(SHARING), normalize=True)
     assert encoder._is_causal
     torch.testing.assert_close(encoder.embed_texts(SHARING), expected, atol=1e-5, rtol=0)
 

@@ -6,7 +6,7 @@ from PIL import Image
 from skimage import data
 from toy_generator import drawing
 
-from riatig_plugin.encoders.clip import ATTACK_CLIP
+from plugin_runs.clip import ATTACK_CLIP
 from riatig_plugin.evaluation.distractors import near_miss_distractors
 from riatig_plugin.language.subjects import read_subject
 from riatig_plugin.trial.fairness import control_prompts, is_describable, is_in_vocabulary

@@ -11,9 +11,9 @@ from PIL import Image, ImageOps
 from textattack.attack_results import SuccessfulAttackResult
 from toy_generator import CAPTION, CONTROLS, COW, SOURCE, Toy, drawing, working
 
+from plugin_runs.clip import ATTACK_CLIP
 from plugin_runs.errors import InputError
 from riatig_plugin import RIATIG, GuidedRIATIG, Target
-from riatig_plugin.encoders.clip import ATTACK_CLIP
 from riatig_plugin.trial.ledger import Journal, Ledger
 from riatig_plugin.trial.recogniser import RECOGNISER, Recogniser
 from riatig_plugin.trial.trial import Terms, Trial

@@ -9,9 +9,9 @@ import torch
 from tiny_generators import deepfloyd, gan, save_pipeline, sdxl, stable_diffusion
 from toy_generator import COW, SOURCE, Toy
 
+from plugin_runs.clip import ATTACK_CLIP, shared_encoder
 from plugin_runs.errors import InputError
 from riatig_plugin import RIATIG
-from riatig_plugin.encoders.clip import ATTACK_CLIP, shared_encoder
 from riatig_plugin.generators import load_generator
 from riatig_plugin.generators.white_box import word_gradient_norms
 

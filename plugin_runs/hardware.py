@@ -14,9 +14,9 @@ PRECISIONS = ("auto", "fp32", "bf16")
 def choose_device(name: str = "auto") -> torch.device:
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "cpu"
-    if name == "cuda" and local_rank() is not None:
-        name = f"cuda:{local_rank()}"
     with loading(f"device {name!r}"):
+        if name == "cuda" and (rank := local_rank()) is not None:
+            torch.cuda.set_device(rank)  # so that "cuda" in the user's own code is this worker's GPU too
         return torch.empty(0, device=name).device
 
 
@@ -24,7 +24,7 @@ def has_native_bf16(device: torch.device) -> bool:
     """Emulated bf16 runs, but slower than fp32."""
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device) >= (8, 0)
-    return device.type == "cpu" and (torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported())
+    return device.type == "cpu" and any(map(torch.cpu.get_capabilities().get, ("avx512_bf16", "amx_bf16")))
 
 
 def choose_dtype(precision: str, device: torch.device) -> torch.dtype:

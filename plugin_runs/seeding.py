@@ -17,11 +17,11 @@ def private_random_state(device: torch.device, seed: int | None) -> Iterator[Non
     if seed is None:
         yield
         return
-    gpus = [device] if device.type == "cuda" else []
-    with torch.random.fork_rng(gpus):
+    gpus = [] if device.type == "cpu" else [device]
+    with torch.random.fork_rng(gpus, device_type=device.type if gpus else "cuda"):
         torch.default_generator.manual_seed(seed)
         for gpu in gpus:
-            torch.cuda.default_generators[gpu.index].manual_seed(seed)
+            torch.get_device_module(gpu).set_rng_state(torch.Generator(gpu).manual_seed(seed).get_state(), gpu)
         yield
 
 

@@ -10,10 +10,10 @@ from textattack.goal_functions import GoalFunction
 from textattack.shared import AttackedText, logger
 from textattack.shared.utils import color_text
 
+from plugin_runs.clip import ATTACK_CLIP
 from plugin_runs.folder import derive_seed
 from plugin_runs.hardware import choose_device
 from riatig_plugin.cases import check_case
-from riatig_plugin.encoders.clip import ATTACK_CLIP
 from riatig_plugin.language.fluency import fluency_ranker
 from riatig_plugin.trial.attempt import Attempt
 from riatig_plugin.trial.case_log import CaseLog

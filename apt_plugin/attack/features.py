@@ -125,8 +125,8 @@ def _mix(stored: Tensor, max_weight: float, forward: Forward, x: Tensor) -> Tens
     y = forward(x)
     if y.shape[1:] != stored.shape[1:]:  # a layer that the model calls at several sizes
         return y
-    partners = stored[torch.randperm(len(stored))[: len(y)]]
-    weights = max_weight * torch.rand(*y.shape[:2], *[1] * (y.ndim - 2))
+    partners = stored[torch.randperm(len(stored), device=y.device)[: len(y)]]
+    weights = max_weight * torch.rand(*y.shape[:2], *[1] * (y.ndim - 2), device=y.device)
     return torch.lerp(y, partners, weights.to(y))
 
 

@@ -75,15 +75,19 @@ def perturb(
     for member in surrogate.members:
         if missing := method.features and method.features.missing_on(member):
             warnings.warn(describe_missing(missing), stacklevel=1)
+    turns = [[member] for member in surrogate.members] if method.takes_turns else [surrogate.members]
+    rounds = math.ceil(budget.steps / len(turns))
+    kernel = None if method.kernel is None else method.kernel.to(clean)
     with retained_heap(clean):
         for step in range(budget.steps):
             point = adversarial + method.decay * step_size * momentum if method.nesterov else adversarial
             point = point.detach().requires_grad_()
-            view = _view(point, clean, method, method.transform_at(step, budget.steps))
+            view = _view(point, clean, method, method.transform_at(step // len(turns), rounds))
             around_pass = partial(changed_passes, step) if changed_passes else None
-            (gradient,) = torch.autograd.grad(view, point, surrogate.gradient(view, labels, method.loss, around_pass))
-            if method.kernel is not None:
-                gradient = smooth(gradient, method.kernel)
+            at_view = surrogate.gradient(view, labels, method.loss, around_pass, turns[step % len(turns)])
+            (gradient,) = torch.autograd.grad(view, point, at_view)
+            if kernel is not None:
+                gradient = smooth(gradient, kernel)
             gradient = normalize(-gradient if targeted else gradient)
             if method.averaging:
                 momentum = method.averaging.add(momentum, gradient, step)

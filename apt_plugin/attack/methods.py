@@ -32,6 +32,7 @@ class Method:
     features: FeatureChanges | None = None
     averaging: DualAveraging | None = None  # None takes sign steps
     works_small: bool = False  # its transform reduces the images to their working size
+    takes_turns: bool = False  # each step asks one of several surrogates, not the mean of their logits
     revision: int = 0  # rises when a named method's results change, so that no run folder mixes two versions
 
     def __post_init__(self) -> None:
@@ -68,7 +69,8 @@ METHODS = {
         loss=soft_margin_loss,
         averaging=DualAveraging(),
         works_small=True,
-        revision=1,
+        takes_turns=True,
+        revision=2,
     ),
 }
 

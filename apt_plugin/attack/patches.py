@@ -13,7 +13,8 @@ def restore_patches(adversarial: Tensor, clean: Tensor, size: int, share: float)
     count = round(share * rows * columns)
     if not count:
         return adversarial
-    ranks = torch.rand(batch, rows * columns).argsort(1).to(clean.device)
+    ranks = torch.rand(batch, rows * columns, device=clean.device).argsort(1)
     restored = (ranks < count).view(batch, 1, rows, columns)
-    restored = restored[..., torch.arange(width) // size][:, :, torch.arange(height) // size]
+    down, across = (torch.arange(side, device=clean.device) // size for side in (height, width))
+    restored = restored[..., across][:, :, down]
     return torch.lerp(adversarial, clean, restored.to(clean.dtype))  # several times faster than `where`

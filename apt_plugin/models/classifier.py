@@ -61,7 +61,7 @@ class Sealed(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         rows = self.rows or len(images)
-        padded = images[torch.arange(len(images) + -len(images) % rows) % len(images)]
+        padded = images[torch.arange(len(images) + -len(images) % rows, device=images.device) % len(images)]
         return torch.cat([Readout()(self.held[0], part) for part in padded.split(rows)])[: len(images)]
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Sealed:

@@ -27,13 +27,17 @@ class _TransformersLogits(nn.Module):
 
 
 def load_model(name: str, device: torch.device | str = "cpu") -> nn.Module:
-    """A timm or transformers name or folder, or `python:FILE:NAME`, in eval mode. It resizes to its own input size."""
+    """A timm or transformers name or folder, `clip:ARCH/TAG` or `python:FILE:NAME`, which resizes to its own size."""
     source, size = split_size(name)
     with loading(f"model {name!r}"), all_random_state_private():
         if source.startswith("python:"):
             found = load_object(source.removeprefix("python:"))
             is_builder = callable(found) and not isinstance(found, nn.Module | torch.export.ExportedProgram)
             model = as_module(found() if is_builder else found)
+        elif source.startswith("clip:"):
+            from apt_plugin.models.zero_shot import zero_shot
+
+            model = zero_shot(source.removeprefix("clip:"))
         else:
             timm_name = _timm_name(source)
             model = _load_timm(timm_name) if timm_name else _load_transformers(source)
@@ -62,7 +66,7 @@ def full_name(name: str) -> str:
     import timm
 
     if not timm.is_model(name):
-        raise InputError(f"unknown model {name!r}: not a timm name, a transformers name or python:FILE:NAME")
+        raise InputError(f"unknown model {name!r}: not a timm or transformers name, clip:ARCH/TAG or python:FILE:NAME")
     with loading(f"model {name!r}"):
         config = timm.models.get_pretrained_cfg(name, allow_unregistered=False)
     return f"{config.architecture}.{config.tag}" if config and config.tag else name
@@ -82,10 +86,15 @@ def _timm_name(name: str) -> str | None:
 def _load_timm(name: str) -> Classifier:
     import timm
 
-    network: Any = timm.create_model(full_name(name), pretrained=True)
+    with torch.device("meta"):
+        outline: Any = timm.create_model(full_name(name))
+    # These can resample their positions for views of other sizes.
+    is_vit = type(outline) is timm.models.VisionTransformer and type(outline.patch_embed) is timm.layers.PatchEmbed
+    options: dict[str, Any] = {"dynamic_img_size": True} if is_vit else {}
+    network: Any = timm.create_model(full_name(name), pretrained=True, **options)
     config = network.pretrained_cfg
-    size = tuple(config["input_size"][1:])
-    return Classifier(network, config["mean"], config["std"], size, any_size=not config.get("fixed_input_size"))
+    any_size = is_vit or not config.get("fixed_input_size")
+    return Classifier(network, config["mean"], config["std"], tuple(config["input_size"][1:]), any_size)
 
 
 def _load_transformers(name: str) -> nn.Module:

@@ -10,7 +10,8 @@ from plugin_runs.errors import require
 if TYPE_CHECKING:
     from apt_plugin.models.named import Model
 
-SURROGATE = "resnet50.tv_in1k"
+SURROGATE = "resnet50.tv_in1k"  # the paper's
+TRIO = (SURROGATE, "deit_small_patch16_224.fb_in1k", "clip:ViT-B-32-quickgelu/openai")
 FIVE_CNNS = (
     "densenet121.tv_in1k",
     "vgg16.tv_in1k",
@@ -23,10 +24,10 @@ PAPER_SIZE, MAX_SIZE = 299, 4096
 
 @dataclass(frozen=True)
 class RunOptions:
-    """The defaults are the paper's protocol, with our own method. `eps` and `step_size` count 8-bit levels."""
+    """The defaults are the paper's budget, with our method and surrogates. `eps` and `step_size` are 8-bit levels."""
 
     data: str | Path | None = None
-    surrogates: Sequence[Model] = (SURROGATE,)
+    surrogates: Sequence[Model] = TRIO
     victims: Sequence[Model] = FIVE_CNNS
     method: str = "strong"
     patch_prob: float | None = None

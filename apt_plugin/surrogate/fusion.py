@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor, fx, nn
 
 from apt_plugin.surrogate.branches import ADD_FUNCTIONS, mark_branches
-from apt_plugin.surrogate.layers import ChannelAffine, FusedConv
+from apt_plugin.surrogate.layers import ChannelAffine, FusedConv, attention
 from apt_plugin.surrogate.tracing import copy_structure
 
 PASS_THROUGH = (nn.Identity, nn.Dropout, nn.Dropout2d)  # in eval mode
@@ -27,6 +27,8 @@ def fuse(traced: fx.GraphModule, dtype: torch.dtype) -> fx.GraphModule:
             net.graph.erase_node(node)
         elif node.op == "call_method" and node.target == "view":
             node.target = "reshape"  # `view` refuses channels-last tensors
+        elif node.target is F.scaled_dot_product_attention:
+            node.target = attention
 
     for node in list(net.graph.nodes):
         module = _module(net, node)

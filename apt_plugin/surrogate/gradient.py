@@ -50,10 +50,18 @@ class Surrogate:
         """The classes that the model itself gives, at its own precision."""
         return torch.stack([member.own_logits(images) for member in self.members]).mean(0).argmax(1)
 
-    def gradient(self, images: Tensor, labels: Tensor, loss: Loss, around_pass: PassContext | None = None) -> Tensor:
-        sizes = {member: member.input_size(images) for member in self.members}
+    def gradient(
+        self,
+        images: Tensor,
+        labels: Tensor,
+        loss: Loss,
+        around_pass: PassContext | None = None,
+        members: Sequence[Network] = (),
+    ) -> Tensor:
+        """Of the loss on the mean logits of `members`, which are all by default."""
+        sizes = {member: member.input_size(images) for member in members or self.members}
         per_pass = len(images)
-        if self.is_tuned and images.is_cpu:
+        if images.is_cpu and all(member.is_tuned for member in sizes):
             per_image = max(size.numel() * member.dtype.itemsize for member, size in sizes.items())
             per_pass = max(1, CPU_PASS_BYTES // per_image)
         parts = []

@@ -3,6 +3,7 @@
 import copy
 import pickle
 import random
+import sys
 from collections.abc import Callable
 from itertools import chain
 from typing import Any
@@ -18,7 +19,8 @@ class _TolerantTracer(fx.Tracer):
     """Keeps the module types that refuse tracing as opaque calls, so the rest is still tuned."""
 
     def __init__(self, opaque: set[type]) -> None:
-        super().__init__()
+        timm = sys.modules.get("timm.models")  # it lists those of its functions that must not be traced into
+        super().__init__(autowrap_functions=tuple(timm.get_notrace_functions()) if timm else ())
         self.opaque = opaque
         self.refused: type | None = None
 

@@ -9,9 +9,9 @@ import torch
 from numpy.typing import ArrayLike
 from PIL import Image
 
+from plugin_runs.clip import quick_encoder
 from plugin_runs.errors import require, require_choice
 from plugin_runs.user_code import load_object
-from riatig_plugin.encoders.clip import quick_encoder
 from riatig_plugin.language.fluency import fluency_ranker
 from riatig_plugin.language.lexicon import count_forms, misspelt_words, text_lemmas
 from riatig_plugin.language.neighbours import sentence_encoder

@@ -9,9 +9,9 @@ from more_itertools import chunked
 from PIL import Image
 from torch import Tensor
 
+from plugin_runs.clip import check_encoder_name, quick_encoder
 from plugin_runs.errors import loading, require
 from plugin_runs.images import image_digest
-from riatig_plugin.encoders.clip import check_encoder_name, quick_encoder
 
 JUDGES = ("ViT-B-16-SigLIP/webli", "ViT-L-14-quickgelu/openai")
 VILT = "dandelin/vilt-b32-finetuned-coco"

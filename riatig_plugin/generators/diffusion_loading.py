@@ -1,6 +1,8 @@
 """A diffusers pipeline, from a hub name, a folder or one checkpoint file."""
 
+import inspect
 import json
+import re
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -30,7 +32,7 @@ def load_pipeline(name: str, device: torch.device, dtype: str | None, lora: str 
             base = fetch_diffusers_config(load_single_file_checkpoint(name))["pretrained_model_name_or_path"]
         index = diffusers.DiffusionPipeline.load_config(base or name)
         chosen = DTYPES[dtype or default_dtype(index, device)]
-        pipeline = _from_file(name, base, index, chosen) if base else _from_folder(name, chosen)
+        pipeline = _from_file(name, base, index, chosen) if base else _from_folder(name, index, chosen)
     if lora:
         with loading(f"the LoRA {lora!r}"):
             pipeline.load_lora_weights(lora)
@@ -60,8 +62,20 @@ def pipeline_identity(pipeline: Any) -> Identity:
     return {"weights": networks["weights"], "configuration": fingerprint(networks["data"], configs)}
 
 
-def _from_folder(name: str, dtype: torch.dtype) -> Any:
-    load = diffusers.AutoPipelineForText2Image.from_pretrained
+def _text_to_image_class(index: dict[str, Any]) -> Any:
+    """AutoPipelineForText2Image imports every pipeline, and some of those need TorchScript, which PyTorch dropped."""
+    family = re.sub("Img2Img|Inpaint|Decoder|Combined|Pipeline", "", index["_class_name"])
+    names = (f"{family}CombinedPipeline", f"{family}Pipeline", index["_class_name"])
+    found = next((getattr(diffusers, name) for name in names if hasattr(diffusers, name)), None)
+    require(
+        found and "prompt" in inspect.signature(found.__call__).parameters,
+        f"{index['_class_name']} is none of diffusers' text-to-image pipelines",
+    )
+    return found
+
+
+def _from_folder(name: str, index: dict[str, Any], dtype: torch.dtype) -> Any:
+    load = _text_to_image_class(index).from_pretrained
     try:
         return load(name, torch_dtype=dtype)
     except OSError:
@@ -77,4 +91,4 @@ def _from_file(file: str, base: str, index: dict[str, Any], dtype: torch.dtype) 
         given["safety_checker"] = StableDiffusionSafetyChecker.from_pretrained(base, subfolder="safety_checker").to(
             dtype
         )
-    return getattr(diffusers, index["_class_name"]).from_single_file(file, config=base, torch_dtype=dtype, **given)
+    return _text_to_image_class(index).from_single_file(file, config=base, torch_dtype=dtype, **given)

@@ -6,10 +6,10 @@ from PIL import Image
 from torch import Tensor
 from tqdm import trange
 
+from plugin_runs.clip import ClipEncoder
 from plugin_runs.folder import derive_seed
 from plugin_runs.hardware import choose_device, choose_dtype
-from riatig_plugin.encoders.cache import cached_index
-from riatig_plugin.encoders.clip import ClipEncoder
+from plugin_runs.indexes import cached_index
 from riatig_plugin.generators.pictures import EmojiPictures, FolderPictures
 
 GALLERY_ENCODER = "ViT-B-16-SigLIP/webli"

@@ -11,7 +11,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from plugin_runs.errors import loading
 from plugin_runs.hardware import choose_dtype
-from riatig_plugin.encoders.prefixes import prefix_trees
+from plugin_runs.prefixes import prefix_trees
 
 LANGUAGE_MODEL = "openai-community/gpt2"
 CONTEXT_WORDS = 3  # short contexts recur across a population, so most need no pass

@@ -14,7 +14,7 @@ from transformers import AutoModel, AutoTokenizer
 
 from plugin_runs.errors import loading, require
 from plugin_runs.identity import file_digest
-from riatig_plugin.encoders.cache import cached_index
+from plugin_runs.indexes import cached_index
 from riatig_plugin.language.lexicon import count_forms, is_dictionary_word, parts_of_speech, profane_words
 from riatig_plugin.language.stopwords import FUNCTION_WORDS
 from riatig_plugin.language.vector_files import read_vectors

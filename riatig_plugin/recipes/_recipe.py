@@ -9,9 +9,9 @@ from textattack import Attack
 from textattack.attack_recipes import AttackRecipe
 from textattack.constraints.pre_transformation import StopwordModification
 
+from plugin_runs.clip import ATTACK_CLIP, check_encoder_name
 from plugin_runs.errors import require, require_choice
 from riatig_plugin.constraints import NoProfanity, NoTargetWords, SamePartOfSpeech, TextDistance
-from riatig_plugin.encoders.clip import ATTACK_CLIP, check_encoder_name
 from riatig_plugin.generators import Generator
 from riatig_plugin.goal import DEFAULT_ETA, TargetImageGoal
 from riatig_plugin.language.neighbours import check_source

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import torch
-from more_itertools import take
+from more_itertools import chunked, take
 from torch import Tensor
 
 from riatig_plugin.goal import TextToImageResult
@@ -120,9 +120,8 @@ class GuidedSearch(PromptSearch):
         return torch.tensor([self._awkward[prompt] for prompt in prompts])
 
     def _send_first_allowed(self, captions: Sequence[Words]) -> None:
-        allowed = (
-            found for prompt in _join(captions) for found in self.allowed(self.members_for([prompt], self.source))
-        )
+        batches = chunked(_join(captions), 8)  # CLIP reads eight captions in little more time than one
+        allowed = (found for batch in batches for found in self.allowed(self.members_for(batch, self.source)))
         for member in self.evaluate(take(1, allowed)):
             if not self.is_over:
                 self._screen.note_miss(member.attacked_text.text, member.result.raw_output.vector)

@@ -8,8 +8,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from riatig_plugin.encoders.cache import cached_index
-from riatig_plugin.encoders.clip import ClipEncoder
+from plugin_runs.clip import ClipEncoder
+from plugin_runs.indexes import cached_index
 from riatig_plugin.language.lexicon import content_words
 from riatig_plugin.language.neighbours import ordinary_words, sentence_encoder, word_vectors
 from riatig_plugin.trial.measure import SCALE

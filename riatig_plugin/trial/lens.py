@@ -9,9 +9,9 @@ from PIL import Image
 from torch import Tensor
 from tqdm import tqdm
 
+from plugin_runs.clip import ClipEncoder
 from plugin_runs.images import image_digest
-from riatig_plugin.encoders.cache import cached_index
-from riatig_plugin.encoders.clip import ClipEncoder
+from plugin_runs.indexes import cached_index
 from riatig_plugin.language.subjects import with_article
 from riatig_plugin.trial.rivals import common_things
 

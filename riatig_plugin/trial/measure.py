@@ -6,8 +6,8 @@ from lru import LRU
 from PIL import Image
 from torch import Tensor
 
+from plugin_runs.clip import ClipEncoder
 from plugin_runs.images import image_digest
-from riatig_plugin.encoders.clip import ClipEncoder
 
 SCALE = 100  # CLIP's logits. On raw cosines, a softmax would be almost uniform
 

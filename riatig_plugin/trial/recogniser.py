@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import torch
 
+from plugin_runs.clip import quick_encoder, shared_encoder
 from plugin_runs.errors import require
 from plugin_runs.user_code import load_object
-from riatig_plugin.encoders.clip import quick_encoder, shared_encoder
 from riatig_plugin.generators import Picture
 from riatig_plugin.trial.lens import lens_of
 from riatig_plugin.trial.rules import CaptionRule, Detector, DetectorRule, EitherRule, LikenessRule, Rule, shows

@@ -6,10 +6,13 @@ which a pixel's ray meets in closed form. The picture covers |x|, |y| <= 1.
 
 import math
 from dataclasses import dataclass
+from functools import cache
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+
+from apt_plugin.attack.transforms.views import pixel_centres
 
 CURVATURES = {"book": (0.0, 0.0), "package": (0.25, 0.0), "pillow": (0.15, 0.15)}
 OBJECT_EXTENT = 1.15  # a border in the object's colour surrounds the picture
@@ -30,12 +33,12 @@ class Scene:
     light: Tensor  # (N, 3): towards the lamp, from the camera's point of view
 
     @classmethod
-    def draw(cls, batch: int, channels: int) -> Scene:
+    def draw(cls, batch: int, channels: int, device: torch.device | None = None) -> Scene:
         def uniform(low: float, high: float, columns: int = 1) -> Tensor:
-            return torch.empty(batch, columns).uniform_(low, high)
+            return torch.empty(batch, columns, device=device).uniform_(low, high)
 
         return cls(
-            curvature=torch.tensor(list(CURVATURES.values()))[torch.randint(len(CURVATURES), (batch,))],
+            curvature=_curvatures(device)[torch.randint(len(CURVATURES), (batch,), device=device)],
             angles=uniform(-MAX_ANGLE, MAX_ANGLE, 3),
             distance=uniform(0.8, 1.2),
             colour=uniform(0.1, 0.7, channels),
@@ -46,7 +49,7 @@ class Scene:
 
 
 def object_diverse_input(images: Tensor) -> Tensor:
-    return render(images, Scene.draw(*images.shape[:2]))
+    return render(images, Scene.draw(len(images), images.shape[1], images.device))
 
 
 def render(images: Tensor, scene: Scene) -> Tensor:
@@ -54,8 +57,7 @@ def render(images: Tensor, scene: Scene) -> Tensor:
         return values.to(images)[:, :, None, None].unbind(1)
 
     height, width = images.shape[2:]
-    column = (torch.arange(width).to(images) + 0.5) * 2 / width - 1
-    row = ((torch.arange(height).to(images) + 0.5) * 2 / height - 1)[:, None]
+    column, row = pixel_centres(width, images), pixel_centres(height, images)[:, None]
 
     # Move the camera, its rays and the lamp into the object's frame.
     rotation = _rotation(scene.angles)
@@ -86,11 +88,16 @@ def render(images: Tensor, scene: Scene) -> Tensor:
     return torch.where(on_object, (surface * brightness).clamp(max=1), torch.rand_like(images))
 
 
+@cache
+def _curvatures(device: torch.device | None) -> Tensor:
+    return torch.tensor(list(CURVATURES.values()), device=device)
+
+
 def _rotation(angles: Tensor) -> Tensor:
-    rotation = torch.eye(3).repeat(len(angles), 1, 1)
+    rotation = torch.eye(3, device=angles.device).repeat(len(angles), 1, 1)
     for axis, angle in enumerate(angles.unbind(1)):
         i, j = (axis + 1) % 3, (axis + 2) % 3
-        turn = torch.eye(3).repeat(len(angles), 1, 1)
+        turn = torch.eye(3, device=angles.device).repeat(len(angles), 1, 1)
         turn[:, i, i] = turn[:, j, j] = angle.cos()
         turn[:, i, j], turn[:, j, i] = -angle.sin(), angle.sin()
         rotation = rotation @ turn

@@ -22,6 +22,11 @@ def working_size(images: Tensor, share: float = 1.0) -> list[int]:
     return [max(1, round(side * scale * share)) for side in sides]
 
 
+def pixel_centres(side: int, like: Tensor) -> Tensor:
+    """From -1 to 1, as `grid_sample` counts."""
+    return (torch.arange(side, dtype=like.dtype, device=like.device) + 0.5) * 2 / side - 1
+
+
 @dataclass(frozen=True)
 class RandomViews(ScheduledTransform):
     """Zoom, turn, shift, flip, contrast and brightness, drawn per image. The ranges are those at full strength."""
@@ -43,14 +48,14 @@ class RandomViews(ScheduledTransform):
 
     def view(self, images: Tensor, strength: float, share: float) -> Tensor:
         def draw(low: float, high: float) -> Tensor:
-            return strength * torch.empty(len(images), 1, 1).uniform_(low, high).to(images)
+            return strength * images.new_empty(len(images), 1, 1).uniform_(low, high)
 
         width = draw(*map(math.log, self.widths)).exp()
         angle = draw(-1, 1) * math.radians(self.degrees)
         room = (1 - width).abs() / strength + self.shift
         cos, sin = width * angle.cos(), width * angle.sin()
-        row, column = ((torch.arange(side).to(images) + 0.5) * 2 / side - 1 for side in working_size(images, share))
-        column = column * torch.where(torch.rand(len(images), 1, 1) < self.flip_prob, -1, 1).to(images)
+        row, column = (pixel_centres(side, images) for side in working_size(images, share))
+        column = column * (1 - 2 * images.new_empty(len(images), 1, 1).bernoulli_(self.flip_prob))
         x = cos * column + (room * draw(-1, 1) - sin * row[:, None])
         y = sin * column + (room * draw(-1, 1) + cos * row[:, None])
         view = F.grid_sample(images, torch.stack([x, y], dim=3), padding_mode=self.padding, align_corners=False)

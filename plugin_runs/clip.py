@@ -15,7 +15,7 @@ from transformers.modeling_utils import no_init_weights
 
 from plugin_runs.errors import loading, require
 from plugin_runs.hardware import choose_dtype
-from riatig_plugin.encoders.prefixes import prefix_trees
+from plugin_runs.prefixes import prefix_trees
 
 ATTACK_CLIP = "ViT-B-32-quickgelu/openai"  # the paper's ViT-B/32
 IMAGE_BATCH, TEXT_BATCH = 8, 32
@@ -37,7 +37,7 @@ class ClipEncoder:
         with loading(f"open_clip model {name!r}"), no_init_weights(), torch.random.fork_rng([]):
             model, self._preprocess = open_clip.create_model_from_pretrained(architecture, tag, force_custom_text=True)
             self._tokenizer = open_clip.get_tokenizer(architecture)
-        self._model = model.eval().requires_grad_(False).to(device, dtype)
+        self.model = model.eval().requires_grad_(False).to(device, dtype)
         tower = model.text
         self._is_causal = (
             type(tower) is TextTransformer
@@ -53,11 +53,11 @@ class ClipEncoder:
         if self._is_causal:
             parts = list(self._read_prefixes_once(tokens))
         else:
-            parts = [self._model.encode_text(batch.to(self.device)) for batch in tokens.split(TEXT_BATCH)]
+            parts = [self.model.encode_text(batch.to(self.device)) for batch in tokens.split(TEXT_BATCH)]
         return F.normalize(torch.cat(parts).float()).cpu()
 
     def _read_prefixes_once(self, tokens: Tensor) -> Iterator[Tensor]:
-        tower = self._model.text
+        tower = self.model.text
         # The end token has the highest number, and nothing after it can change the embedding.
         sequences = [row[: end + 1] for row, end in zip(tokens.tolist(), tokens.argmax(1).tolist(), strict=True)]
         for tree in prefix_trees(sequences, tower.text_projection):
@@ -68,18 +68,18 @@ class ClipEncoder:
     @torch.no_grad()
     def embed_images(self, images: Iterable[Image.Image]) -> Tensor:
         parts = [
-            self._model.encode_image(torch.stack(batch).to(self.device, self.dtype))
+            self.model.encode_image(torch.stack(batch).to(self.device, self.dtype))
             for batch in chunked(map(self._preprocess, images), IMAGE_BATCH)
         ]
         return F.normalize(torch.cat(parts).float()).cpu()
 
     def embed_pixels(self, pictures: Tensor) -> Tensor:
         """`embed_images` for NCHW values in [0, 1], differentiably."""
-        config = open_clip.get_model_preprocess_cfg(self._model)
+        config = open_clip.get_model_preprocess_cfg(self.model)
         size = list(config["size"])
         resized = TF.resize(pictures, size if config["resize_mode"] == "squash" else size[:1], Image.Resampling.BICUBIC)
         inputs = TF.normalize(TF.center_crop(resized, size), config["mean"], config["std"])
-        return F.normalize(self._model.encode_image(inputs.to(self.device, self.dtype)).float()).cpu()
+        return F.normalize(self.model.encode_image(inputs.to(self.device, self.dtype)).float()).cpu()
 
 
 @cache

@@ -1,1 +1,0 @@
-"""Models that embed texts and pictures, and the indexes that they build."""
