@@ -18,14 +18,12 @@ from multiprocessing import get_context
 from statistics import median
 from types import SimpleNamespace
 
+import timm
 import torch
 import torchattacks
-from art.attacks.evasion import MomentumIterativeMethod
-from art.estimators.classification import PyTorchClassifier
 from tabulate import tabulate
 
-from apt_plugin import APT, load_model
-from apt_plugin.art import APTAttack
+from apt_plugin import APT, Classifier, load_model
 from apt_plugin.attack.transforms import Transform
 from apt_plugin.attack.transforms.di_ti import DI_RATE, TI_LENGTH
 from apt_plugin.attack.transforms.odi import object_diverse_input
@@ -43,7 +41,20 @@ TARGETS = {
     "MomentumIterativeMethod": None,
     "APTAttack bf16": ("MomentumIterativeMethod", 4.0),
 }
-shared_model = cache(load_model)
+WHOLE_CALL = 30  # steps
+
+
+@cache
+def shared_model(device: str, random_weights: bool) -> torch.nn.Module:
+    if random_weights:
+        return Classifier(timm.create_model(SURROGATE), size=PIXELS, any_size=True).to(device).eval()
+    return load_model(f"{SURROGATE}@size={PIXELS}", device)
+
+
+def now() -> float:
+    if torch.cuda.is_initialized():
+        torch.cuda.synchronize()
+    return time.perf_counter()
 
 
 class Stopwatch:
@@ -54,7 +65,7 @@ class Stopwatch:
         self.steps: list[float] = []
 
     def __call__(self, images: torch.Tensor) -> torch.Tensor:
-        self.steps.append(time.perf_counter())
+        self.steps.append(now())
         return self.transform(images)
 
 
@@ -65,15 +76,21 @@ def scheduled_di() -> Transform:
     )
 
 
-def measure(name: str, batch: int, steps: int) -> tuple[float, float, int]:
+def measure(name: str, args: argparse.Namespace) -> tuple[float, float, int]:
     """Milliseconds per image and step, the call's other seconds, and the process's peak megabytes."""
-    model = shared_model(f"{SURROGATE}@size={PIXELS}")
-    timed, steps = steps, WARM_UP + steps + 1
+    model, batch, timed = shared_model(args.device, args.random_weights), args.batch, len(DI_SCHEDULE)
+    steps = WARM_UP + timed + 1
     images, targets = torch.rand(batch, 3, PIXELS, PIXELS), torch.arange(batch)
     transform = Stopwatch(object_diverse_input if name.endswith("odi") else scheduled_di())
     if name in ("MomentumIterativeMethod", "APTAttack bf16"):
+        from art.attacks.evasion import MomentumIterativeMethod
+        from art.estimators.classification import PyTorchClassifier
+
+        from apt_plugin.art import APTAttack
+
+        kind = "cpu" if args.device == "cpu" else "gpu"
         classifier = PyTorchClassifier(
-            model, torch.nn.CrossEntropyLoss(), images.shape[1:], 1000, clip_values=(0, 1), device_type="cpu"
+            model, torch.nn.CrossEntropyLoss(), images.shape[1:], 1000, clip_values=(0, 1), device_type=kind
         )
         settings = {"eps": EPS, "eps_step": STEP, "max_iter": steps, "targeted": True, "verbose": False}
         if name == "MomentumIterativeMethod":
@@ -91,9 +108,9 @@ def measure(name: str, batch: int, steps: int) -> tuple[float, float, int]:
             attack = APT(model, EPS, STEP, steps, precision=name.split()[1], transform=transform)
         attack.set_mode_targeted_by_label(quiet=True)
         call = partial(attack, images, targets)
-    started = time.perf_counter()
+    started = now()
     call()
-    ended = time.perf_counter()
+    ended = now()
     per_step = (transform.steps[-1] - transform.steps[WARM_UP]) / timed
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024
     return 1000 * per_step / batch, ended - started - per_step * steps, peak
@@ -108,25 +125,37 @@ def main() -> None:
     parser.add_argument("--batch", type=int, default=8)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--only", nargs="+", choices=TARGETS, default=list(TARGETS))
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--random-weights", action="store_true", help="download nothing")
     args = parser.parse_args()
     with ExitStack() as stack:
         processes = {name: stack.enter_context(ProcessPoolExecutor(1, get_context("spawn"))) for name in args.only}
         rounds = [
-            {name: processes[name].submit(measure, name, args.batch, len(DI_SCHEDULE)).result() for name in args.only}
+            {name: processes[name].submit(measure, name, args).result() for name in args.only}
             for _ in range(args.rounds)
         ]
+
+    def whole_call(step: float, once: float, _: int) -> float:
+        return WHOLE_CALL * args.batch * step / 1000 + once
 
     rows = []
     for name in args.only:
         times, preparations, peaks = zip(*(results[name] for results in rounds), strict=True)
         peer, target = TARGETS[name] or (None, None)
-        speed_up = ""
+        speed_up = call_speed_up = ""
         if peer in args.only:
             ratios = [results[peer][0] / results[name][0] for results in rounds]
             speed_up = f"{spread(ratios, '.2f')} x {peer}; target {target:.2f}"
-        rows.append([name, spread(times, ".0f"), speed_up, f"{median(preparations):.1f}", max(peaks)])
-    print(f"batch {args.batch}, {torch.get_num_threads()} threads; median (range) of {args.rounds} rounds")
-    print(tabulate(rows, ["attack", "ms per image and step", "speed-up", "once per call, s", "peak MB"], "github"))
+            later = rounds[1:] or rounds  # a model's first call also checks it
+            call_speed_up = spread(
+                [whole_call(*found[peer]) / whole_call(*found[name]) for found in later], ".2f"
+            )
+        rows.append([name, spread(times, ".3g"), speed_up, f"{median(preparations):.2f}", call_speed_up, max(peaks)])
+    print(
+        f"batch {args.batch}, {args.device}, {torch.get_num_threads()} threads; medians of {args.rounds} rounds"
+    )
+    columns = ["attack", "ms per image and step", "speed-up", "once per call, s", f"over {WHOLE_CALL} steps", "peak MB"]
+    print(tabulate(rows, columns, "github"))
 
 
 if __name__ == "__main__":

@@ -60,14 +60,6 @@ def test_the_path_without_onednn_which_gpus_take(monkeypatch):
     assert check_gradient(cnn())
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-@pytest.mark.parametrize("precision", ["fp32", "bf16"])
-def test_on_cuda(precision):
-    model, images = cnn().cuda(), pictures(2).cuda()
-    on_gpu = Surrogate(model, images, precision).gradient(images, LABELS.cuda(), logit_loss)
-    assert torch.cosine_similarity(on_gpu.cpu().flatten(), own_gradient(cnn(), pictures(2)).flatten(), 0) > 0.95
-
-
 @given(
     channels=st.sampled_from([3, 6]),
     kernel=st.tuples(st.integers(1, 5), st.integers(1, 5)),

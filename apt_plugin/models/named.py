@@ -1,6 +1,8 @@
 """A model as a run uses it: with its name, its identity, and its predictions for pictures."""
 
+import copy
 from collections.abc import Sequence
+from itertools import chain
 
 import torch
 from PIL import Image
@@ -30,12 +32,18 @@ def bare_name(name: str) -> str:
     return split_size(split_defence(name)[0])[0]
 
 
+def _on(device: torch.device, model: nn.Module) -> nn.Module:
+    """The caller's own module stays where it is."""
+    is_there = all(tensor.device == device for tensor in chain(model.parameters(), model.buffers()))
+    return model if is_there else copy.deepcopy(model).to(device)
+
+
 class NamedModel:
     """`mode` is Pillow's, for the pictures that it takes."""
 
     def __init__(self, model: Model, size: int, device: torch.device) -> None:
         self.name, self.device = name_of(model), device
-        self.module = load_victim(model, device) if isinstance(model, str) else as_module(model)
+        self.module = load_victim(model, device) if isinstance(model, str) else _on(device, as_module(model))
         source = bare_name(self.name)
         self.identity = identify(self.module, source.removeprefix("python:") if source.startswith("python:") else None)
         self._dtype = next((w.dtype for w in self.module.parameters() if w.is_floating_point()), torch.float32)
