@@ -147,13 +147,9 @@ def main() -> None:
             ratios = [results[peer][0] / results[name][0] for results in rounds]
             speed_up = f"{spread(ratios, '.2f')} x {peer}; target {target:.2f}"
             later = rounds[1:] or rounds  # a model's first call also checks it
-            call_speed_up = spread(
-                [whole_call(*found[peer]) / whole_call(*found[name]) for found in later], ".2f"
-            )
+            call_speed_up = spread([whole_call(*found[peer]) / whole_call(*found[name]) for found in later], ".2f")
         rows.append([name, spread(times, ".3g"), speed_up, f"{median(preparations):.2f}", call_speed_up, max(peaks)])
-    print(
-        f"batch {args.batch}, {args.device}, {torch.get_num_threads()} threads; medians of {args.rounds} rounds"
-    )
+    print(f"batch {args.batch}, {args.device}, {torch.get_num_threads()} threads; medians of {args.rounds} rounds")
     columns = ["attack", "ms per image and step", "speed-up", "once per call, s", f"over {WHOLE_CALL} steps", "peak MB"]
     print(tabulate(rows, columns, "github"))
 

@@ -19,6 +19,7 @@ from apt_plugin.attack.losses import calibrated_loss, logit_loss, soft_margin_lo
 from apt_plugin.attack.methods import Method
 from apt_plugin.attack.transforms import s4st
 from apt_plugin.attack.transforms.views import RandomViews, working_size
+from apt_plugin.models.classifier import Ensemble
 from apt_plugin.surrogate import Surrogate, borrowed
 from plugin_runs.errors import InputError
 
@@ -188,3 +189,28 @@ def test_the_calibrated_loss_ignores_scale_and_survives_a_tie():
     logits = torch.tensor([[3.0, 1.0, 0.0], [2.0, 2.0, 1.0]])
     losses = calibrated_loss(logits, LABELS)
     assert losses.isfinite().all() and losses[0] == calibrated_loss(8 * logits, LABELS)[0]
+
+
+@pytest.mark.parametrize("host", ["torchattacks", "ART"])
+@pytest.mark.parametrize(("method", "together"), [("strong", 1), ("cfm-rdi-ti", 2)])
+def test_strong_takes_its_surrogates_in_turn_and_others_take_their_mean(host, method, together, monkeypatch):
+    def noting(self, images, labels, loss, around_pass, members):
+        asked.append((tuple(map(self.members.index, members)), images.shape[2]))
+        return gradient(self, images, labels, loss, around_pass, members)
+
+    asked, gradient, models, images = [], Surrogate.gradient, [cnn(), cnn(seed=1)], pictures(2, 28)
+    monkeypatch.setattr(Surrogate, "gradient", noting)
+    if host == "ART":
+        classifier = PyTorchClassifier(
+            Ensemble(models), nn.CrossEntropyLoss(), (3, 28, 28), CLASSES, clip_values=(0, 1)
+        )
+        attack = APTAttack(classifier, max_iter=20, method=method, verbose=False)
+        adversarial = torch.tensor(attack.generate(images.numpy(), LABELS.numpy()))
+    else:
+        attack = APT(models, steps=20, method=method)
+        attack.set_mode_targeted_by_label(quiet=True)
+        adversarial = attack(images, LABELS)
+    assert {len(members) for members, _ in asked} == {together}
+    assert together == 2 or set(asked) == {((member,), size) for member in (0, 1) for size in (28, 20)}
+    for model in models:
+        assert (model(adversarial) - model(images))[range(2), LABELS].min() > 0

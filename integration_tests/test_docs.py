@@ -47,11 +47,12 @@ def test_the_readmes_example(textattack):
     model, images = cnn(), pictures(2)
     targets = wrong_labels(model, images)
     classifier = PyTorchClassifier(model, torch.nn.CrossEntropyLoss(), (3, 16, 16), CLASSES, clip_values=(0, 1))
-    rows = (f"{SOURCE} number {number},{CAPTION}" for number in range(11))  # TextAttack's own default is ten
+    # TextAttack would stop after the first ten, which are skipped since they draw the target already.
+    rows = [*(f"a bull number {number},{CAPTION}" for number in range(10)), f"{SOURCE},{CAPTION}"]
     Path("cases.csv").write_text("\n".join(["prompt,target_prompt", *rows]))
     names = {"model": model, "images": images, "targets": targets, "classifier": classifier}
-    names |= {"x": images.numpy(), "y": targets.numpy(), "generate": Toy(words={"chess"})}
+    names |= {"x": images.numpy(), "y": targets.numpy(), "generate": Toy()}
     exec(python_blocks("README.md")[0], names)
     for result in ("adversarial", "x_adversarial"):
         assert (model(torch.as_tensor(names[result])) - model(images))[range(2), targets].min() > 0
-    assert names["summary"]["outcomes"]["bypassed"] == 11
+    assert names["summary"]["outcomes"]["bypassed"] == 1

@@ -49,7 +49,8 @@ def test_a_lora_is_applied_or_refused(tmp_path):
     spec = save_pipeline(stable_diffusion, tmp_path)
     pipeline = load_generator(spec).pipeline
     pipeline.unet.add_adapter(LoraConfig(r=2, lora_alpha=2, target_modules=["to_v"], init_lora_weights=False))
-    pipeline.save_lora_weights(tmp_path, get_peft_model_state_dict(pipeline.unet), weight_name="mine.safetensors")
+    weights = {name: 5 * weight for name, weight in get_peft_model_state_dict(pipeline.unet).items()}
+    pipeline.save_lora_weights(tmp_path, weights, weight_name="mine.safetensors")
     assert np.abs(picture(spec, lora=str(tmp_path / "mine.safetensors")) - picture(spec)).max() > 3
     save_file({"other.lora_A.weight": torch.ones(2, 2)}, tmp_path / "other.safetensors")
     with pytest.raises(InputError, match="no weights for this pipeline"):

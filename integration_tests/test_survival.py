@@ -122,7 +122,7 @@ def test_one_bad_image_is_counted_apart(commands, tmp_path, capsys):
         "import torch, tiny_models\n"
         "class FailsOnWhite(torch.nn.Sequential):\n"
         "    def forward(self, x): return super().forward(x) + (0.8 - x.mean((1, 2, 3))).sqrt()[:, None]\n"
-        "model = FailsOnWhite(tiny_models.cnn())"
+        "model = FailsOnWhite(tiny_models.other_cnn())"
     )
     to_pictures(tiny_models.pictures(1, 24) * 0 + 1)[0].save("pictures/3.png")
     with pytest.raises(SystemExit, match="3"):
