@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Sequence
 from fractions import Fraction
 
-from apt_plugin.runs.options import RunOptions
+from apt_plugin.runs.options import TRIO, RunOptions
 from plugin_runs.arguments import add_report_command
 from plugin_runs.errors import command_errors
 from plugin_runs.gate import exit_if_incomplete
@@ -47,7 +47,7 @@ def build_parser() -> argparse.ArgumentParser:
         dest="surrogates",
         nargs="+",
         metavar="NAME",
-        help=f"{MODEL_HELP} (default: {' '.join(defaults.surrogates)})",
+        help=f"{MODEL_HELP} (default: {' '.join(TRIO)})",
     )
     add("--victims", nargs="+", metavar="NAME", help=f"{VICTIM_HELP} (default: the paper's five CNNs)")
     add("--method", metavar="NAME", help="strong (default), s4st, cfm-rdi-ti, or [apt-]di-ti, -rdi-ti or -odi-ti")

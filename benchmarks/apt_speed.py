@@ -78,7 +78,7 @@ def scheduled_di() -> Transform:
 
 def measure(name: str, args: argparse.Namespace) -> tuple[float, float, int]:
     """Milliseconds per image and step, the call's other seconds, and the process's peak megabytes."""
-    model, batch, timed = shared_model(args.device, args.random_weights), args.batch, len(DI_SCHEDULE)
+    model, batch, timed = shared_model(args.device, args.random_weights), args.batch, args.steps
     steps = WARM_UP + timed + 1
     images, targets = torch.rand(batch, 3, PIXELS, PIXELS), torch.arange(batch)
     transform = Stopwatch(object_diverse_input if name.endswith("odi") else scheduled_di())
@@ -125,6 +125,7 @@ def main() -> None:
     parser.add_argument("--batch", type=int, default=8)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--only", nargs="+", choices=TARGETS, default=list(TARGETS))
+    parser.add_argument("--steps", type=int, default=len(DI_SCHEDULE), help="timed steps, in tens")
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--random-weights", action="store_true", help="download nothing")
     args = parser.parse_args()

@@ -1,38 +1,43 @@
 """`strong` beside its peers, all on the same engine. Each setting is a run folder, so the command resumes.
 
-A setting is METHOD[:STEPS[:SURROGATE[:EPS[:IMAGES]]]], and an empty part keeps its default. A shared host's speed
-drifts over a long run, so `--time` times the methods in turns. Run nothing else meanwhile.
+A setting is METHOD[:STEPS[:SURROGATES[:EPS[:IMAGES]]]], and an empty part keeps its default. SURROGATES is `trio` or
+`resnet`. A shared host's speed drifts over a long run, so `--time` times the methods in turns.
+Run nothing else meanwhile.
 """
 
 import argparse
 import time
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import cache
 from itertools import zip_longest
 from pathlib import Path
 from statistics import median
 from typing import Any
 
 import matplotlib.pyplot as plt
+import numpy as np
 import torch
-import torchattacks
+from more_itertools import map_reduce
 from tabulate import tabulate
 
 from apt_plugin import APT, load_model
-from apt_plugin.attack.losses import cross_entropy_loss, logit_loss, margin_loss
+from apt_plugin.attack.losses import logit_loss, margin_loss
 from apt_plugin.attack.methods import METHODS
-from apt_plugin.attack.transforms.di_ti import DI_PROBABILITY, DI_RATE, TI_LENGTH
 from apt_plugin.attack.transforms.views import RandomViews
 from apt_plugin.data.pictures import to_batch
-from apt_plugin.runs.options import FIVE_CNNS, SURROGATE, RunOptions
+from apt_plugin.runs.options import FIVE_CNNS, SURROGATE, TRIO, RunOptions
 from apt_plugin.runs.run import run
 from apt_plugin.runs.summary import success_rate
 from plugin_runs.folder import RunFolder
 from plugin_runs.rates import format_rate
 
-VIT = "google/vit-base-patch16-224"
-HELD_OUT = ("vgg16.tv_in1k", "inception_resnet_v2.tf_in1k")  # never scored on the tune rows
+TUNE_VICTIMS = ("convnext_tiny.fb_in1k", "google/vit-base-patch16-224")
+MODERN = (*TUNE_VICTIMS, "swin_tiny_patch4_window7_224.ms_in1k", "clip:ViT-B-16-SigLIP/webli")
+CNNS = tuple(f"{name}@size=299" for name in FIVE_CNNS)
+SURROGATES = {"trio": TRIO, "resnet": (f"{SURROGATE}@size=299",)}  # the peers' authors feed ResNet-50 299 px
 TUNE_ROWS = 64
-ROUNDS, WARM_UP, TIMED_STEPS, BATCH = 3, 4, 10, 8
+ROUNDS, WARM_UP, TIMED_STEPS, BATCH = 2, 6, 6, 8  # six steps give each of the trio both sizes
 STRONG = METHODS["strong"]
 ABLATIONS = {
     "sign-steps": replace(STRONG, averaging=None),
@@ -41,71 +46,59 @@ ABLATIONS = {
     "logit-loss": replace(STRONG, loss=logit_loss),
     "exact-relu": replace(STRONG, features=replace(STRONG.features, relu_width=0)),
     "whole-branches": replace(STRONG, features=replace(STRONG.features, branch_gain=1)),
-    "no-mixing": replace(STRONG, features=replace(STRONG.features, mix_prob=0)),
     "one-size": replace(STRONG, transform=RandomViews(sizes=(1,))),
     "black-border": replace(STRONG, transform=RandomViews(padding="zeros")),
     "no-flip": replace(STRONG, transform=RandomViews(flip_prob=0)),
     "no-ramp": replace(STRONG, transform=RandomViews(first_strength=1)),
     "no-ti": replace(STRONG, kernel=None),
-    "lean": replace(  # without the five parts that do not pay in a short run
-        STRONG,
-        averaging=replace(STRONG.averaging, first_radius=1, root=False),
-        transform=RandomViews(padding="zeros", flip_prob=0, first_strength=1),
-    ),
     "with-patches": replace(STRONG, patch_prob=0.1),
 }
-# TIFGSM's images come from our loop, which the tests show to be the same; its time comes from its own.
-METHODS.update(ABLATIONS, TIFGSM=replace(METHODS["di-ti"], loss=cross_entropy_loss))
+METHODS.update(ABLATIONS)
+shared_model = cache(load_model)
 
 
-def time_once(method: str, surrogate: str) -> tuple[float, float]:
+def time_once(method: str, surrogates: Sequence[str]) -> tuple[float, float]:
     """Seconds per image: for one step, and for what a call costs besides its steps."""
-    model, images, targets = load_model(surrogate), torch.rand(BATCH, 3, 299, 299), torch.arange(BATCH)
     marks: list[float] = []
-    if method == "TIFGSM":
-        settings = {"decay": 1.0, "len_kernel": TI_LENGTH, "resize_rate": DI_RATE, "diversity_prob": DI_PROBABILITY}
-        attack = torchattacks.TIFGSM(model, steps=WARM_UP + TIMED_STEPS, **settings)
-        model.register_forward_hook(lambda *_: marks.append(time.perf_counter()))
-    else:
-        attack = APT(model, steps=WARM_UP + TIMED_STEPS, method=method)
-        attack.on_step = lambda *_: marks.append(time.perf_counter())
+    attack = APT(list(map(shared_model, surrogates)), steps=WARM_UP + TIMED_STEPS, method=method)
+    attack.on_step = lambda *_: marks.append(time.perf_counter())
     started = time.perf_counter()
-    attack(images, targets)
+    attack(torch.rand(BATCH, 3, 299, 299), torch.arange(BATCH))
     step = (marks[-1] - marks[-1 - TIMED_STEPS]) / TIMED_STEPS
     return step / BATCH, max(0, time.perf_counter() - started - step * len(marks)) / BATCH
 
 
 def seconds_per_image(runs: list[RunOptions]) -> list[float]:
-    attacks = dict.fromkeys((options.method, options.surrogates[0]) for options in runs)
+    attacks = dict.fromkeys((options.method, options.surrogates) for options in runs)
     rounds = [{attack: time_once(*attack) for attack in attacks} for _ in range(ROUNDS)]
-    timings = ([times[options.method, options.surrogates[0]] for times in rounds] for options in runs)
+    timings = ([times[options.method, options.surrogates] for times in rounds] for options in runs)
     return [median(o.steps * step + rest for step, rest in found) for o, found in zip(runs, timings, strict=True)]
 
 
 def parse(args: argparse.Namespace, setting: str) -> RunOptions:
-    parts = zip_longest(setting.split(":"), ("strong", 300, SURROGATE, 16, args.limit))
-    method, steps, surrogate, eps, limit = (given or default for given, default in parts)
-    cnns = [name for name in (SURROGATE, *FIVE_CNNS) if name != surrogate]
-    cnns = [name for name in cnns if args.offset >= TUNE_ROWS or name not in HELD_OUT]
+    parts = zip_longest(setting.split(":"), ("strong", 300, "trio", 16, args.limit))
+    method, steps, kind, eps, limit = (given or default for given, default in parts)
+    surrogates = TRIO[:1] if kind == "resnet" and METHODS[method].works_small else SURROGATES[kind]
+    victims = TUNE_VICTIMS if args.offset < TUNE_ROWS else (*MODERN, *CNNS)
     rows = {"offset": args.offset, "limit": int(limit)}
-    return RunOptions(args.data, [surrogate], [*cnns, VIT], method, steps=int(steps), eps=int(eps), **rows)
+    return RunOptions(args.data, surrogates, victims, method, steps=int(steps), eps=int(eps), **rows)
 
 
 def run_folder(out: Path, options: RunOptions) -> Path:
-    parts = (options.method, options.steps, *options.surrogates, options.eps, options.offset, options.limit)
+    parts = (options.method, options.steps, len(options.surrogates), options.eps, options.offset, options.limit)
     return out / "_".join(map(str, parts))
 
 
 @torch.no_grad()
 def margins(out: Path, options: RunOptions) -> torch.Tensor:
-    """Per image: the target's lead over the next class, in standard deviations of the logits, averaged over the CNNs.
+    """Per image: the target's lead over the next class, in standard deviations of the logits, averaged over victims.
 
     On a few images, this tells settings apart far better than success does.
     """
     folder, leads = RunFolder(run_folder(out, options)), []
     images = to_batch([folder.image(record["image"]) for record in folder.records()], torch.device("cpu"))
     targets = torch.tensor([record["target"] for record in folder.records()])
-    for model in map(load_model, options.victims[:-1]):
+    for model in map(shared_model, TUNE_VICTIMS):
         logits = torch.cat([model(batch) for batch in images.split(BATCH)])
         leads.append(-margin_loss(logits, targets) / logits.std(1))
     return torch.stack(leads).mean(0)
@@ -115,32 +108,35 @@ def measure(out: Path, options: RunOptions) -> dict[str, Any]:
     folder = run_folder(out, options)
     run(folder, options)
     records = RunFolder(folder).records()
-    victims = {"CNNs": options.victims[:-1], "held out": HELD_OUT, "ViT": [VIT], "surrogate": options.surrogates}
-    return {group: success_rate(records, names) for group, names in victims.items()}
+    groups = {"modern": MODERN, **{name[:12]: [name] for name in MODERN}, "five CNNs": CNNS}
+    return {group: success_rate(records, names) for group, names in groups.items()}
 
 
-def plot(results: list[dict[str, Any]], path: Path) -> None:
-    figure, panels = plt.subplots(1, 2, figsize=(10, 4), layout="constrained", sharey=True)
-    for panel, victims in zip(panels, ("CNNs", "ViT"), strict=True):
-        for result in results:
-            share, (low, high) = 100 * result[victims]["rate"], (100 * end for end in result[victims]["interval"])
-            bars = [[share - low], [high - share]]
-            panel.errorbar(
-                result["s per image"], share, bars, fmt="o", capsize=3, label=":".join(result["setting"].split(":")[:2])
-            )
-        panel.set(title=victims, xscale="log", xlabel="seconds per image", ylim=(0, 100))
-        panel.set_xticks([2, 5, 10, 20, 50], labels=["2", "5", "10", "20", "50"])
-    panels[0].set_ylabel("targeted success (%), with 95% interval")
-    panels[1].legend(title="method:steps")
+def plot(results: list[dict[str, Any]], runs: list[RunOptions], path: Path) -> None:
+    """Against seconds at eps 16, and against eps for the longest run of each attack."""
+    figure, (by_time, by_eps) = plt.subplots(1, 2, figsize=(10, 4), layout="constrained", sharey=True)
+    attacks = map_reduce(zip(runs, results, strict=True), lambda pair: (pair[0].method, len(pair[0].surrogates)))
+    for (method, count), pairs in attacks.items():
+        pairs = sorted(pairs, key=lambda pair: pair[0].steps)
+        timed = {result["s per image"]: result["modern"] for options, result in pairs if options.eps == 16}
+        sized = {options.eps: result["modern"] for options, result in pairs}
+        for panel, rates in ((by_time, timed), (by_eps, sized)):
+            points = 100 * np.array([[rates[x]["rate"], *rates[x]["interval"]] for x in sorted(rates)]).reshape(-1, 3).T
+            label = f"{method}, {'the trio' if count > 1 else 'ResNet-50'}"
+            panel.errorbar(sorted(rates), points[0], abs(points[1:] - points[0]), fmt="o-", capsize=3, label=label)
+    by_time.set(xlabel="seconds per image, at eps 16", xlim=0, ylim=(0, 102))
+    by_time.set_ylabel("targeted success on four modern victims (%)")
+    by_eps.set(xlabel="eps, in 8-bit levels", xticks=sorted({options.eps for options in runs}))
+    by_eps.legend()
     figure.savefig(path, dpi=100)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("settings", nargs="+", help=f"methods include TIFGSM and {', '.join(ABLATIONS)}")
+    parser.add_argument("settings", nargs="+", help=f"methods include {', '.join(ABLATIONS)}")
     parser.add_argument("--data", required=True, help="the NIPS 2017 folder")
     parser.add_argument("--offset", type=int, default=TUNE_ROWS)
-    parser.add_argument("--limit", type=int, default=64)
+    parser.add_argument("--limit", type=int, default=48)
     parser.add_argument("--out", type=Path, default=Path("runs/apt-strong"))
     parser.add_argument("--time", action="store_true")
     parser.add_argument("--plot", type=Path, help="implies --time")
@@ -162,7 +158,7 @@ def main() -> None:
     cells = [{key: format_rate(v) if isinstance(v, dict) else v for key, v in row.items()} for row in results]
     print(tabulate(cells, "keys", "github", floatfmt=".1f"))
     if args.plot:
-        plot(results, args.plot)
+        plot(results, runs, args.plot)
 
 
 if __name__ == "__main__":

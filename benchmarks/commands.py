@@ -17,12 +17,16 @@ from PIL import Image
 MODELS = """
 import torch
 from PIL import Image
-torch.manual_seed(0)
-def classifier():
+def classifier(seed=0):
+    torch.manual_seed(seed)
     return torch.nn.Sequential(torch.nn.AdaptiveAvgPool2d(4), torch.nn.Flatten(), torch.nn.Linear(48, 10))
-second = third = classifier
+def second(): return classifier(1)
+def third(): return classifier(2)
 def generator(prompts, seed):
-    return [Image.new("RGB", (224, 224), 9999 * len(prompt)) for prompt in prompts]
+    from riatig_plugin.generators.pictures import EmojiPictures
+    controls = {"a photo of a dog": "\N{DOG}", "a photo of a banana": "\N{BANANA}"}
+    flat = lambda prompt: Image.new("RGB", (224, 224), 9999 * len(prompt))
+    return [EmojiPictures().draw(controls[prompt]) if prompt in controls else flat(prompt) for prompt in prompts]
 """
 
 

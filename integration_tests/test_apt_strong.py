@@ -30,7 +30,7 @@ def changed_gradient(model, images, **changes):
     with borrowed(model):
         surrogate = Surrogate(model, images, "fp32")
         passes = ChangedPasses(images, FeatureChanges(**changes))
-        return surrogate.gradient(images, LABELS, logit_loss, lambda *call: passes(0, *call))
+        return surrogate.gradient(images, LABELS, logit_loss, passes)
 
 
 def by_hand(model, images, relu=torch.relu, branch=lambda y: y):
@@ -194,9 +194,9 @@ def test_the_calibrated_loss_ignores_scale_and_survives_a_tie():
 @pytest.mark.parametrize("host", ["torchattacks", "ART"])
 @pytest.mark.parametrize(("method", "together"), [("strong", 1), ("cfm-rdi-ti", 2)])
 def test_strong_takes_its_surrogates_in_turn_and_others_take_their_mean(host, method, together, monkeypatch):
-    def noting(self, images, labels, loss, around_pass, members):
+    def noting(self, images, labels, loss, around_pass, members, forward):
         asked.append((tuple(map(self.members.index, members)), images.shape[2]))
-        return gradient(self, images, labels, loss, around_pass, members)
+        return gradient(self, images, labels, loss, around_pass, members, forward)
 
     asked, gradient, models, images = [], Surrogate.gradient, [cnn(), cnn(seed=1)], pictures(2, 28)
     monkeypatch.setattr(Surrogate, "gradient", noting)
@@ -212,5 +212,4 @@ def test_strong_takes_its_surrogates_in_turn_and_others_take_their_mean(host, me
         adversarial = attack(images, LABELS)
     assert {len(members) for members, _ in asked} == {together}
     assert together == 2 or set(asked) == {((member,), size) for member in (0, 1) for size in (28, 20)}
-    for model in models:
-        assert (model(adversarial) - model(images))[range(2), LABELS].min() > 0
+    assert (Ensemble(models)(adversarial) - Ensemble(models)(images))[range(2), LABELS].min() > 0

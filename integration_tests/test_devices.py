@@ -56,7 +56,7 @@ def test_a_step_copies_nothing_between_host_and_device(name, monkeypatch):
     monkeypatch.setattr(loop, "check_labels", lambda *_: None)
     monkeypatch.setattr(network, "private_random_state", lambda *_, **__: private_random_state(None, None))
     method, images, counts = METHODS[name], pictures(2, 32).to("meta"), []
-    if method.features and method.features.mix_prob:
+    if name == "cfm-rdi-ti":
         method = replace(method, features=FeatureChanges(mix_prob=1))
     with Crossings() as crossings:
         surrogate = Surrogate(cnn().to("meta"), images, "fp32")
@@ -83,9 +83,25 @@ def test_a_gpus_gradient_is_the_cpus(build, precision):
         images, labels = pictures(2, 32).to(device), torch.tensor([1, 2], device=device)
         surrogate = Surrogate(build().to(device), images, chosen)
         assert surrogate.is_tuned
-        surrogate.gradient(1 - images, labels.flip(0), logit_loss)  # nothing of an earlier pass may remain
         gradients.append(surrogate.gradient(images, labels, logit_loss).cpu().flatten())
     assert torch.cosine_similarity(*gradients, 0) > 0.95
+
+
+@needs_gpu
+@pytest.mark.parametrize("name", ["strong", "apt-di-ti"])
+def test_replayed_passes_give_the_same_gradients(name, monkeypatch):
+    def gradients():
+        found = []
+        attack = APT([cnn().cuda(), vit().cuda()], 1e-6, 1e-6, 60, name, precision="fp32", seed=0)
+        attack.on_step = lambda gradient, _: found.append(gradient.flatten())
+        attack(pictures(2, 32), torch.tensor([1, 2]))
+        return torch.stack(found)
+
+    recorded, record = [], torch.cuda.make_graphed_callables
+    monkeypatch.setattr(torch.cuda, "make_graphed_callables", lambda *call: recorded.append(1) or record(*call))
+    replayed = gradients()
+    monkeypatch.setattr(loop, "replays_pay", lambda *_: False)
+    assert len(recorded) == 4 and torch.cosine_similarity(replayed, gradients(), 1).min() > 0.99
 
 
 @needs_gpu

@@ -28,8 +28,6 @@ class FeatureChanges:
     mix_prob: float = 0.0
     mix_weight: float = 0.75
     mix_stride: float = 4
-    mix_ramp: int = 1  # the step at which `mix_prob` is reached; mixing pays only in long runs
-    must_mix: bool = False
     # After BPA (Wang et al., 2023): ReLU's derivative is a sigmoid this wide, in units of its mean output. A width
     # tied to the input's spread would let the idle units of a sparse layer drown the active ones.
     relu_width: float = 0.0
@@ -61,14 +59,14 @@ class ChangedPasses:
         self._clean_passes: dict[tuple[Network, torch.Size], _CleanPass] = {}
 
     @contextmanager
-    def __call__(self, step: int, network: Network, size: torch.Size) -> Iterator[None]:
+    def __call__(self, network: Network, size: torch.Size) -> Iterator[None]:
         changes = self._changes
         if (network, size) not in self._clean_passes:
             self._clean_passes[network, size] = self._record(network, size)
         clean = self._clean_passes[network, size]
         wrappers: dict[nn.Module, Callable[[Forward, Tensor], Tensor]] = {}
         for (layer, stored), draw in zip(clean.outputs.items(), torch.rand(len(clean.outputs)).tolist(), strict=True):
-            if draw < changes.mix_prob * min(1, (step + 1) / changes.mix_ramp):
+            if draw < changes.mix_prob:
                 wrappers[layer] = partial(_mix, stored, changes.mix_weight)
         for layer, mean in clean.relu_means.items():
             wrappers[layer] = partial(_soften, 1 / (changes.relu_width * mean))
@@ -103,7 +101,7 @@ class ChangedPasses:
                 clean.branches.append(layer)
         with _wrapped(recorders):
             network.logits(self._clean, size)
-        require(clean.outputs or not changes.must_mix, "CFM needs Conv2d or Linear modules, and this model shows none")
+        require(clean.outputs or not changes.mix_prob, "CFM needs Conv2d or Linear modules, and this model shows none")
         return clean
 
 

@@ -60,12 +60,12 @@ METHODS = {
     "apt-di-ti": Method(diverse_input, gaussian_kernel(), patch_prob=0.3),
     "apt-rdi-ti": Method(resized_diverse_input, gaussian_kernel(), patch_prob=0.3),
     "apt-odi-ti": Method(object_diverse_input, gaussian_kernel(), patch_prob=0.2),  # section 4.4
-    "cfm-rdi-ti": Method(resized_diverse_input, gaussian_kernel(), features=FeatureChanges(0.1, must_mix=True)),
+    "cfm-rdi-ti": Method(resized_diverse_input, gaussian_kernel(), features=FeatureChanges(mix_prob=0.1)),
     "s4st": Method(scale_blocks, gaussian_kernel(), loss=calibrated_loss, works_small=True),
     "strong": Method(
         RandomViews(),
         gaussian_kernel(),
-        features=FeatureChanges(mix_prob=0.07, mix_stride=12, mix_ramp=300, relu_width=1.3, branch_gain=0.8),
+        features=FeatureChanges(relu_width=1.3, branch_gain=0.8),
         loss=soft_margin_loss,
         averaging=DualAveraging(),
         works_small=True,

@@ -34,14 +34,12 @@ class ChannelAffine(nn.Module):
         return F.batch_norm(x, self.mean, self.variance, self.scale, self.shift, eps=0.5)
 
 
-def attention(
-    query: Tensor, key: Tensor, value: Tensor, *args: Any, scale: float | None = None, **options: Any
-) -> Tensor:
+def attention(query: Tensor, key: Tensor, value: Tensor, *args: Any, **options: Any) -> Tensor:
     """On a CPU, plain products and their gradients are three to six times as fast as PyTorch's bf16 flash kernel."""
     is_plain = not args and not any(isinstance(option, Tensor) or option for option in options.values())
     if not (is_plain and query.is_cpu and key.shape[-2] <= MOST_PLAIN_TOKENS):
-        return F.scaled_dot_product_attention(query, key, value, *args, scale=scale, **options)
-    scaled = (query * (query.shape[-1] ** -0.5 if scale is None else scale)).contiguous()
+        return F.scaled_dot_product_attention(query, key, value, *args, **options)
+    scaled = (query * query.shape[-1] ** -0.5).contiguous()
     return (scaled @ key.contiguous().mT).softmax(-1) @ value.contiguous()
 
 

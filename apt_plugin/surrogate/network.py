@@ -14,7 +14,7 @@ from apt_plugin.models.classifier import Classifier, resize
 from apt_plugin.models.readout import Readout
 from apt_plugin.surrogate.checks import Form, autocast, choose_form
 from apt_plugin.surrogate.fusion import fuse
-from apt_plugin.surrogate.tracing import trace
+from apt_plugin.surrogate.tracing import is_wholly_traced, trace
 from plugin_runs.errors import InputError
 from plugin_runs.hardware import choose_dtype, is_out_of_memory
 from plugin_runs.seeding import private_random_state
@@ -32,10 +32,10 @@ class Network:
         model: nn.Module,
         images: Tensor,
         precision: str,
-        preprocess: Callable[[Tensor], Tensor],
+        preprocess: Callable[[Tensor], Tensor] | None,
         full_view: Sequence[int],
     ) -> None:
-        self._preprocess, self._device, self._size = preprocess, images.device, images.shape[2:]
+        self._preprocess, self._device, self._size = preprocess or nn.Identity(), images.device, images.shape[2:]
         self._model_dtype = next((w.dtype for w in model.parameters() if w.is_floating_point()), images.dtype)
         self._model = bare = _differentiable(model)
         self._scales = [1.0, 1.0]
@@ -55,6 +55,8 @@ class Network:
                 forms[key] = choose_form(bare, traced, noise, sample, wanted, may_widen=precision == "auto")
         self.is_tuned, self.dtype = forms[key]
         self._net = fuse(traced, self.dtype) if traced and self.is_tuned else bare
+        # Whether every pass runs the same kernels. Code that could not be traced may decide otherwise each time.
+        self.is_static = self.is_tuned and preprocess is None and is_wholly_traced(traced)
         if not self.is_tuned:
             logger.info("%s cannot be fused, so it runs as it is", type(model).__name__)
 
