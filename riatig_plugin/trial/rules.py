@@ -109,7 +109,7 @@ class EitherRule:
         self._rules = rules
 
     def margins(self, pictures: Sequence[Image.Image]) -> list[float]:
-        return list(map(max, *(rule.margins(pictures) for rule in self._rules), strict=False))
+        return list(map(max, *(rule.margins(pictures) for rule in self._rules), strict=True))
 
     def could_show(self, vector: Tensor) -> bool:
         return any(rule.could_show(vector) for rule in self._rules)
