@@ -3,14 +3,22 @@
 import argparse
 from collections.abc import Sequence
 from fractions import Fraction
+from typing import Any
 
+import apt_plugin
+from apt_plugin.runs.audit.options import ATTACKERS, FILTERS, AuditOptions
 from apt_plugin.runs.options import TRIO, RunOptions
 from plugin_runs.arguments import add_report_command
 from plugin_runs.errors import command_errors
-from plugin_runs.gate import exit_if_incomplete
+from plugin_runs.gate import cannot_tell, exit_if_incomplete
+from plugin_runs.showing import tell
 from plugin_runs.workers import is_leader
 
-MODEL_HELP = "timm names, transformers names, clip:ARCH/TAG or python:FILE:NAME; add @size=PX for another input size"
+MODEL_HELP = (
+    "a timm or transformers name, timm:ARCH:CHECKPOINT, onnx:FILE, export:FILE.pt2, python:FILE:NAME or clip:ARCH/TAG; "
+    "add @size=PX for another input size"
+)
+CLASSES_HELP = "the names of the model's classes, in its order, one per line (default: the class folders, sorted)"
 VICTIM_HELP = f"{MODEL_HELP}; add @jpeg=75, @bits=4 or @median=3 for a defence"
 DEVICE_HELP = "auto, cpu, cuda or cuda:N (default: auto)"
 
@@ -27,8 +35,51 @@ def levels(text: str) -> int | float:
 def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="apt-attack", description="Targeted transfer attacks on image classifiers.")
     commands = parser.add_subparsers(dest="command", required=True)
-    defaults = RunOptions()
+    _add_audit(commands)
+    _add_run(commands)
+    evaluate = commands.add_parser("evaluate", help="score the saved images of a run or an audit on more models")
+    evaluate.add_argument("run_dir", metavar="DIR")
+    evaluate.add_argument("--victims", nargs="+", required=True, metavar="NAME", help=VICTIM_HELP)
+    _add_model_flags(evaluate)
+    add_report_command(commands)
+    return parser
 
+
+def _add_model_flags(command: argparse.ArgumentParser) -> None:
+    for name, default in (("mean", 0), ("std", 1)):
+        text = f"the normalization that a model's file expects, on [0, 1] (default: timm's own, or else {default})"
+        command.add_argument(f"--{name}", nargs="+", type=float, metavar="X", help=text, default=argparse.SUPPRESS)
+    command.add_argument("--device", default="auto", help=DEVICE_HELP)
+
+
+def _add_audit(commands: Any) -> None:
+    defaults = AuditOptions()
+    audit = commands.add_parser(
+        "audit", help="how easily can an outsider fool your classifier?", argument_default=argparse.SUPPRESS
+    )
+    add = audit.add_argument
+    add("--model", required=True, metavar="SPEC", help=MODEL_HELP)
+    add("--data", required=True, metavar="PATH", help="a folder for each class, or a table")
+    add("--run-dir", required=True, metavar="DIR", help="where the results go; a longer audit continues a shorter one")
+    add("--eps", nargs="+", type=levels, help="largest changes of a pixel, of 255 levels (default: 4 8 16)")
+    add("--steps", type=int, metavar="N", help=f"of the outsider (default: {defaults.steps})")
+    add("--limit", type=int, metavar="N", help=f"pictures to attack, across the classes (default: {defaults.limit})")
+    add("--untargeted", action="store_true", help="any wrong class counts")
+    add("--target", metavar="CLASS", help="for every picture (default: the table's, or drawn)")
+    add("--classes", metavar="FILE", help=CLASSES_HELP)
+    add("--attackers", nargs="+", choices=ATTACKERS, help="(default: all)")
+    add("--expect", nargs="+", choices=FILTERS, help="also measure an outsider who knows of this input filter")
+    add("--fail-above", type=float, metavar="RATE", help="exit with 1 if the outsider's success is above this share")
+    add("--baseline", metavar="DIR", help="an earlier audit of the same data, to compare with")
+    add("--size", type=int, metavar="PX", help="at which the model receives pictures (default: its own, or up to 224)")
+    add("--backbones", nargs="+", metavar="NAME", help=f"the outsider's public models (default: {' '.join(TRIO)})")
+    add("--batch-size", type=int, metavar="N", help=f"(default: {defaults.batch_size})")
+    add("--seed", type=int, metavar="N", help=f"(default: {defaults.seed})")
+    _add_model_flags(audit)
+
+
+def _add_run(commands: Any) -> None:
+    defaults = RunOptions()
     run = commands.add_parser(
         "run", help="attack a data set, and score the saved images", argument_default=argparse.SUPPRESS
     )
@@ -71,15 +122,8 @@ def build_parser() -> argparse.ArgumentParser:
     add("--batch-size", type=int, metavar="N", help=f"(default: {defaults.batch_size})")
     add("--seed", type=int, metavar="N", help=f"(default: {defaults.seed})")
     add("--precision", choices=("auto", "fp32", "bf16"), help="of the gradients; auto is bf16 where it is native")
-    add("--device", help=DEVICE_HELP)
-
-    evaluate = commands.add_parser("evaluate", help="score a run's saved images on more models")
-    evaluate.add_argument("run_dir", metavar="DIR")
-    evaluate.add_argument("--victims", nargs="+", required=True, metavar="NAME", help=VICTIM_HELP)
-    evaluate.add_argument("--device", default="auto", help=DEVICE_HELP)
-
-    add_report_command(commands)
-    return parser
+    add("--classes", metavar="FILE", help=CLASSES_HELP)
+    _add_model_flags(run)
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -87,17 +131,27 @@ def main(argv: Sequence[str] | None = None) -> None:
     command = arguments.pop("command")
     with command_errors("apt-attack"):
         if command == "report":
-            from apt_plugin.runs.report import write_report
-
-            return print(f"Saved {write_report(**arguments)}")
+            return print(f"Saved {apt_plugin.write_report(**arguments)}")
         run_dir = arguments.pop("run_dir")
-        options = RunOptions(**arguments) if command == "run" else None
-        from apt_plugin.runs.evaluation import evaluate
-        from apt_plugin.runs.run import run
-        from apt_plugin.runs.summary import format_summary
-
-        summary = run(run_dir, options) if options else evaluate(run_dir, **arguments)
+        if command == "run":
+            options = RunOptions(**arguments)
+            summary = apt_plugin.run(run_dir, options)
+        else:
+            summary = getattr(apt_plugin, command)(run_dir=run_dir, **arguments)
         if is_leader():
+            from apt_plugin.runs.kinds import format_summary
+
             print(format_summary(summary))
             print(f"Saved in {run_dir}")
+            if command == "audit":
+                _exit_by_verdict(summary)
             exit_if_incomplete("apt-attack", summary["errors"])
+
+
+def _exit_by_verdict(summary: dict[str, Any]) -> None:
+    if gate := summary["gate"]:
+        tell(f"apt-attack: {gate['reason']}")
+        if gate["status"]:
+            raise SystemExit(gate["status"])
+    elif not summary["errors"] and not any(row["total"] for row in summary["rates"]):
+        cannot_tell("apt-attack", "no picture was tested")

@@ -50,6 +50,7 @@ ABLATIONS = {
     "black-border": replace(STRONG, transform=RandomViews(padding="zeros")),
     "no-flip": replace(STRONG, transform=RandomViews(flip_prob=0)),
     "no-ramp": replace(STRONG, transform=RandomViews(first_strength=1)),
+    "full-views": replace(STRONG, transform=RandomViews(eps_power=0)),
     "no-ti": replace(STRONG, kernel=None),
     "with-patches": replace(STRONG, patch_prob=0.1),
 }

@@ -8,9 +8,9 @@ from PIL import Image
 from tiny_models import Flat, cnn, pictures
 
 from apt_plugin import run
-from apt_plugin.data.classes import HARMLESS_TARGETS, class_index
+from apt_plugin.data.classes import HARMLESS_TARGETS, class_index, usual_targets
 from apt_plugin.data.examples import load_examples
-from apt_plugin.data.labelling import settle_classes
+from apt_plugin.data.labelling import draw_targets, settle_classes
 from apt_plugin.data.pictures import read_square, to_pictures
 from plugin_runs import images
 from plugin_runs.errors import InputError
@@ -23,7 +23,8 @@ def save(folder, *names):
 
 
 def settled(data, classes=1000, predict=lambda example: 7, **options):
-    return settle_classes(load_examples(data, **options), classes, predict, seed=0)
+    examples = settle_classes(load_examples(data, **options), classes, predict)
+    return draw_targets(examples, usual_targets(classes), seed=0)
 
 
 @pytest.mark.parametrize(

@@ -120,14 +120,14 @@ def test_the_soft_margin_lowers_the_leading_rival_most():
 
 def test_a_wide_view_has_no_empty_border():
     views = RandomViews(widths=(2, 2), contrast=(1, 1), brightness=0, first_strength=1)
-    assert views.at(0, 1)(torch.ones(4, 3, 32, 32)).min() > 0.999
+    assert views.at(0, 1, 1)(torch.ones(4, 3, 32, 32)).min() > 0.999
 
 
 def test_strong_scales_with_eps():
     images = pictures(2) / 2 + 0.25
     settings = {"steps": 5, "method": "strong", "loss": "logit", "seed": 0}  # this loss has one gradient everywhere
-    small, large = (APT(linear(), eps, **settings)(images, LABELS) for eps in (0.012, 0.12))
-    torch.testing.assert_close(10 * (small - images), large - images, atol=1e-5, rtol=0)
+    small, large = (APT(linear(), eps, **settings)(images, LABELS) for eps in (0.07, 0.14))
+    torch.testing.assert_close(2 * (small - images), large - images, atol=1e-5, rtol=0)
     assert (large - images).abs().mean() > 0.06
 
 
@@ -166,10 +166,10 @@ def test_the_working_size(size, expected):
 
 def test_views_alternate_in_size_and_grow_stronger():
     images = torch.linspace(0, 1, 70).expand(64, 1, 70, 70)
-    assert [RandomViews().at(step, 10)(images).shape[3] for step in range(3)] == [70, 50, 70]
+    assert [RandomViews().at(step, 10, 1)(images).shape[3] for step in range(3)] == [70, 50, 70]
     for steps in (10, 1000):
         first, last = (
-            (RandomViews(flip_prob=0).at(step, steps)(images) - images).abs().mean() for step in (0, steps - 2)
+            (RandomViews(flip_prob=0).at(step, steps, 1)(images) - images).abs().mean() for step in (0, steps - 2)
         )
         assert 0 < 2 * first < last
 
@@ -213,3 +213,11 @@ def test_strong_takes_its_surrogates_in_turn_and_others_take_their_mean(host, me
     assert {len(members) for members, _ in asked} == {together}
     assert together == 2 or set(asked) == {((member,), size) for member in (0, 1) for size in (28, 20)}
     assert (Ensemble(models)(adversarial) - Ensemble(models)(images))[range(2), LABELS].min() > 0
+
+
+def test_views_are_milder_at_a_small_eps():
+    ramp = torch.linspace(0, 1, 32).expand(64, 3, 32, 32)
+    none, small, full, large = (
+        (RandomViews(flip_prob=0).at(8, 10, levels / 255)(ramp) - ramp).abs().mean() for levels in (0, 4, 16, 64)
+    )
+    assert none < small < 0.6 * full and large < 1.3 * full

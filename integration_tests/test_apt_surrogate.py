@@ -1,5 +1,7 @@
 import copy
+import gc
 import random
+import weakref
 
 import pytest
 import timm
@@ -12,7 +14,7 @@ from torch import nn
 
 from apt_plugin import APT
 from apt_plugin.attack.losses import logit_loss
-from apt_plugin.surrogate import Surrogate, borrowed, gradient, onednn
+from apt_plugin.surrogate import Surrogate, borrowed, gradient, network, onednn
 from apt_plugin.surrogate.layers import FusedConv
 
 LABELS = torch.tensor([1, 2])
@@ -167,6 +169,22 @@ def test_hooks_run_and_count():
     model.stem[0].register_forward_hook(lambda module, _, output: seen.append(module) or -output)
     check_gradient(model)
     assert len(seen) > 1 and set(seen) == {model.stem[0]}
+
+
+def test_a_model_is_prepared_again_only_when_it_has_changed(monkeypatch):
+    model, fused, fuse = cnn(), [], network.fuse
+    monkeypatch.setattr(network, "fuse", lambda *arguments: fused.append(1) or fuse(*arguments))
+    assert check_gradient(model) and check_gradient(model) and len(fused) == 1
+    model.branch[0].weight.data[0] *= -3  # `data` does not raise the tensor's version
+    assert check_gradient(model)
+    model.stem[1].running_var *= 9
+    assert check_gradient(model)
+    model.stem[1].eps = 5.0
+    assert check_gradient(model) and len(fused) == 4
+    alive = weakref.ref(model)
+    del model
+    gc.collect()
+    assert alive() is None
 
 
 def test_later_changes_to_the_weights_are_followed():

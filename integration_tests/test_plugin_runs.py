@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from apt_plugin.runs.evaluation import APT_RUNS
+from apt_plugin.runs.kinds import APT_RUNS
 from plugin_runs.errors import InputError
 from plugin_runs.folder import RunFolder
 from plugin_runs.images import read_image

@@ -48,11 +48,11 @@ class RunFolder:
     def __exit__(self, *exception: object) -> None:
         self._lock.release()
 
-    def config(self, plugin: str) -> dict[str, Any]:
+    def config(self, plugin: str, *others: str) -> dict[str, Any]:
         require(self._config.is_file(), f"{self.path} is not a run folder: it has no config.json")
         with loading(str(self._config)):
             config: dict[str, Any] = json.loads(self._config.read_bytes())
-            require(config.get("plugin") == plugin, f"{self.path} is not a run folder of {plugin}")
+            require(config.get("plugin") in (plugin, *others), f"{self.path} is not a run folder of {plugin}")
             require(
                 config["format_version"] <= FORMAT_VERSION,
                 f"{self.path} has format version {config['format_version']}; upgrade riatig-apt to open it",

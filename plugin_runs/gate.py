@@ -1,9 +1,14 @@
 """A CI gate. Exit 1: the system failed. Exit 3: the test could not tell. Exit 0: it was really tested, and passed."""
 
+from bisect import bisect_left
 from typing import NoReturn
 
 from plugin_runs.errors import require
+from plugin_runs.rates import Rate, wilson_interval
 from plugin_runs.showing import tell
+
+PASSED, FAILED, UNTOLD = 0, 1, 3
+MAX_SAMPLE = 10**6
 
 
 def check_limit(limit: float) -> None:
@@ -18,6 +23,22 @@ def gate_census(command: str, limit: float, failed: int, unknown: int, total: in
         cannot_tell(command, f"{unknown} of {total} cases were not fairly tested" if total else "no case was tested")
 
 
+def judge_sample(limit: float, failures: Rate) -> tuple[int, str]:
+    """The exit status and its reason, for pictures, which are a sample of all that the model will meet."""
+    count, total = failures["count"], failures["total"]
+    if not total:
+        return UNTOLD, "no picture was tested"
+    found = f"{count} of {total} pictures got through"
+    if count / total > limit:
+        return FAILED, f"{found}, which is more than {limit:.1%}"
+    if not limit or wilson_interval(count / total, total)[1] <= limit:
+        return PASSED, f"{found}, which is within {limit:.1%}"
+    sizes = range(total, MAX_SAMPLE)
+    more = bisect_left(sizes, True, key=lambda size: wilson_interval(count / total, size)[1] <= limit)
+    advice = f"that takes about {more} more" if more < len(sizes) else "no number of pictures would show that"
+    return UNTOLD, f"{found}, which does not show that the true rate is within {limit:.1%}; at this rate, {advice}"
+
+
 def exit_if_incomplete(command: str, errors: int) -> None:
     if errors:
         advice = "errors.jsonl has the errors, and repeating the command tries them again"
@@ -26,4 +47,4 @@ def exit_if_incomplete(command: str, errors: int) -> None:
 
 def cannot_tell(command: str, reason: str) -> NoReturn:
     tell(f"{command}: {reason}")
-    raise SystemExit(3)
+    raise SystemExit(UNTOLD)

@@ -1,11 +1,13 @@
 """Device and precision choice."""
 
 import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
 
-from plugin_runs.errors import loading, require_choice
+from plugin_runs.errors import InputError, loading, require_choice
 from plugin_runs.workers import local_rank
 
 PRECISIONS = ("auto", "fp32", "bf16")
@@ -45,6 +47,16 @@ def is_out_of_memory(error: BaseException) -> bool:
     # A CPU and Apple's GPU raise a plain RuntimeError.
     wordings = ("can't allocate memory", "backend out of memory")
     return isinstance(error, torch.OutOfMemoryError | MemoryError) or any(words in str(error) for words in wordings)
+
+
+@contextmanager
+def fitting_in_memory(images: int) -> Iterator[None]:
+    try:
+        yield
+    except (RuntimeError, MemoryError) as error:
+        if not is_out_of_memory(error):
+            raise
+        raise InputError(f"{images} images at once do not fit in memory; lower --batch-size") from None
 
 
 def describe_hardware(device: torch.device) -> dict[str, Any]:

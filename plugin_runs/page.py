@@ -24,7 +24,11 @@ def thumbnail(picture: Image.Image) -> str:
     picture.thumbnail((THUMBNAIL_SIDE, THUMBNAIL_SIDE))
     buffer = io.BytesIO()
     picture.save(buffer, "JPEG", quality=78)
-    return Markup(f"data:image/jpeg;base64,{base64.b64encode(buffer.getvalue()).decode()}")
+    return embedded("image/jpeg", buffer.getvalue())
+
+
+def embedded(kind: str, content: bytes) -> str:
+    return Markup(f"data:{kind};base64,{base64.b64encode(content).decode()}")
 
 
 def illustrated_per_run(runs: int) -> int:
@@ -44,14 +48,14 @@ def report_path(folders: Sequence[Path], out: str | Path | None) -> Path:
     return Path(out)
 
 
-def write_page(path: Path, package: str, **values: Any) -> None:
-    """Render the package's `templates/report.html`."""
+def write_page(path: Path, package: str, template: str = "report.html", /, **values: Any) -> None:
+    """Render one of the package's `templates/`."""
     loader = ChoiceLoader([PackageLoader(package), PackageLoader("plugin_runs")])
     environment = Environment(
         loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True, finalize=_shareable
     )
     environment.filters["rate"] = _rate_cell
-    write_atomically(path, environment.get_template("report.html").render(values).encode(errors="replace"))
+    write_atomically(path, environment.get_template(template).render(values).encode(errors="replace"))
 
 
 def _shareable(value: Any) -> Any:

@@ -43,6 +43,12 @@ def clustered_rate(clusters: Sequence[Sequence[bool]]) -> Rate:
     return Rate(count=count, total=total, rate=share, interval=wilson_interval(share, size))
 
 
+def is_beyond_chance(gains: int, losses: int) -> bool:
+    """McNemar's exact test at 5%, on the pairs of outcomes that differ."""
+    pairs = gains + losses
+    return 40 * sum(math.comb(pairs, k) for k in range(min(gains, losses) + 1)) < 2**pairs
+
+
 def format_rate(value: Rate) -> str:
     if value["rate"] is None or value["interval"] is None:
         return "-"

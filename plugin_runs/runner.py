@@ -47,6 +47,7 @@ class Plugin:
     packages: Sequence[str]
     summarize: Callable[[dict[str, Any], Sequence[Record], int], Summary]  # of the config, the records and the errors
     write_report: Callable[[Sequence[Path]], Path]
+    reports_without_records: bool = False
 
 
 class Runner:
@@ -163,7 +164,7 @@ class Runner:
         finally:
             if changes_records:
                 self.folder.write_summary(self.summary())
-            if self.folder.records():
+            if self.folder.records() or self._plugin.reports_without_records:
                 self._plugin.write_report([self.folder.path])
 
 

@@ -61,6 +61,7 @@ def perturb(
     """
     check_labels(labels, len(clean), surrogate.classes)
     eps, step_size = budget.eps * unit, budget.step_size * unit
+    radius = float(torch.as_tensor(eps).mean())
     lower, upper = clean - eps, clean + eps
     if clip:
         lower, upper = lower.clamp(0, 1), upper.clamp(0, 1)
@@ -72,7 +73,7 @@ def perturb(
         eps, step_size = eps * mask, step_size * mask
 
     momentum = torch.zeros_like(clean)
-    changed_passes = method.features and ChangedPasses(clean, method.features)
+    changed_passes = ChangedPasses(clean, method.features) if method.features else None
     for member in surrogate.members:
         if missing := method.features and method.features.missing_on(member):
             warnings.warn(describe_missing(missing), stacklevel=1)
@@ -85,7 +86,7 @@ def perturb(
         for step in range(budget.steps):
             point = adversarial + method.decay * step_size * momentum if method.nesterov else adversarial
             point = point.detach().requires_grad_()
-            view = _view(point, clean, method, method.transform_at(step // len(turns), rounds))
+            view = _view(point, clean, method, method.transform_at(step // len(turns), rounds, radius))
             at_view = surrogate.gradient(view, labels, method.loss, changed_passes, turns[step % len(turns)], forward)
             (gradient,) = torch.autograd.grad(view, point, at_view)
             if kernel is not None:

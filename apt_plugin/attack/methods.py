@@ -49,8 +49,8 @@ class Method:
     def full_view(self, images: Tensor) -> list[int]:
         return working_size(images) if self.works_small else list(images.shape[2:])
 
-    def transform_at(self, step: int, steps: int) -> Transform | None:
-        return self.transform.at(step, steps) if isinstance(self.transform, ScheduledTransform) else self.transform
+    def transform_at(self, step: int, steps: int, eps: float) -> Transform | None:
+        return self.transform.at(step, steps, eps) if isinstance(self.transform, ScheduledTransform) else self.transform
 
 
 METHODS = {

@@ -2,14 +2,24 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Sequence
 from difflib import get_close_matches
-from functools import cache
+from functools import cache, lru_cache
+from pathlib import Path
 from typing import Any
+from unicodedata import normalize
+
+from more_itertools import map_reduce
 
 from plugin_runs.errors import InputError, require
+from plugin_runs.tables import read_text
 
 IMAGENET_CLASSES = 1000
 HARMLESS_TARGETS = (*range(398), *range(924, 966))  # ImageNet's animals and foods
+
+
+def usual_targets(classes: int) -> Sequence[int]:
+    return HARMLESS_TARGETS if classes == IMAGENET_CLASSES else range(classes)
 
 
 def imagenet_names() -> list[str]:
@@ -33,8 +43,36 @@ def class_index(value: int | str, classes: int) -> int:
     return min(matches)
 
 
+def index_of_name(name: str, names: Sequence[str], classes: int) -> int:
+    """Among `names`, or else ImageNet's. Letter case and separators count only where they tell two names apart."""
+    if not names:
+        return class_index(int(name) if name.isdecimal() else name, classes)
+    exact, alike = _places(tuple(names))
+    matches = exact.get(name) or alike.get(_key(name))
+    if not matches:
+        raise InputError(f"{name!r} is none of the {len(names)} classes, which begin with {list(names[:3])}")
+    require(len(matches) == 1, f"{name!r} may be any of {[names[place] for place in matches]}")
+    return matches[0]
+
+
+def read_class_names(given: str | Path | Sequence[str]) -> list[str]:
+    """A list, or a file with one name per line, in the model's order."""
+    if isinstance(given, str | Path):
+        path = Path(given).expanduser()
+        require(path.is_file(), f"no such file: {given}")
+        given = list(filter(None, map(str.strip, read_text(path).split("\n"))))
+    require(len(given) > 1, f"the classes must be two or more, with one name on each line, not {list(given)}")
+    return list(given)
+
+
+@lru_cache(maxsize=4)
+def _places(names: tuple[str, ...]) -> tuple[dict[str, list[int]], dict[str, list[int]]]:
+    places = range(len(names))
+    return map_reduce(places, names.__getitem__), map_reduce(places, lambda place: _key(names[place]))
+
+
 def _key(name: str) -> str:
-    return re.sub(r"[\s_-]+", " ", name).strip().casefold()
+    return re.sub(r"[\s_-]+", " ", normalize("NFC", name)).strip().casefold()
 
 
 @cache

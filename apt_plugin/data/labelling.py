@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache
 
-from apt_plugin.data.classes import HARMLESS_TARGETS, IMAGENET_CLASSES, class_index
+from apt_plugin.data.classes import IMAGENET_CLASSES, class_index, index_of_name
 from apt_plugin.data.examples import Example, parse_class
 from plugin_runs.errors import InputError, require
 from plugin_runs.folder import derive_seed
@@ -15,14 +15,18 @@ MANY_CLASSES = 100
 Predict = Callable[[Example], int]
 
 
-def settle_classes(examples: Sequence[Example], classes: int, predict: Predict, seed: int) -> list[Example]:
-    """A missing label is the surrogate's prediction, and a missing target is drawn from the seed."""
-    folders = _folder_indices(examples, classes, predict)
+def settle_classes(
+    examples: Sequence[Example], classes: int, predict: Predict, names: Sequence[str] = ()
+) -> list[Example]:
+    """Labels and given targets as indices. A missing label is the prediction. `names` are in the model's order."""
+    folders = {} if names else folder_indices(examples, classes, predict)
 
     @cache
     def index(value: int | str) -> int:
         if value in folders:
             return folders[str(value)]
+        if names and isinstance(value, str):
+            return index_of_name(value, names, classes)
         parsed = parse_class(value, "a class folder") if isinstance(value, str) else value
         return class_index(value if parsed is None else parsed, classes)
 
@@ -36,19 +40,21 @@ def settle_classes(examples: Sequence[Example], classes: int, predict: Predict, 
         replace(e, label=settle(e.label, e.id), target=settle(e.target, f"the target of {e.id}")) for e in examples
     ]
     pairs = zip(examples, given, strict=True)
-    _check_base(_sample([now for then, now in pairs if not folders and str(then.label).isdecimal()]), classes, predict)
-    settled = []
-    for example in given:
-        label = predict(example) if example.label is None else example.label
-        target = example.target
-        if target is None:
-            choices = HARMLESS_TARGETS if classes == IMAGENET_CLASSES else range(classes)
-            target = random.Random(derive_seed(seed, example.id)).choice([c for c in choices if c != label])
-        settled.append(replace(example, label=label, target=target, model_labelled=example.label is None))
-    return settled
+    numbered = [now for then, now in pairs if not folders and str(then.label).isdecimal()]
+    _check_base(_sample(numbered), classes, predict)
+    return [replace(e, label=predict(e), model_labelled=True) if e.label is None else e for e in given]
 
 
-def _folder_indices(examples: Sequence[Example], classes: int, predict: Predict) -> dict[str, int]:
+def draw_targets(examples: Sequence[Example], choices: Sequence[int], seed: int) -> list[Example]:
+    """For those that have none."""
+
+    def draw(example: Example) -> int:
+        return random.Random(derive_seed(seed, example.id)).choice([c for c in choices if c != example.label])
+
+    return [replace(example, target=draw(example)) if example.target is None else example for example in examples]
+
+
+def folder_indices(examples: Sequence[Example], classes: int, predict: Predict) -> dict[str, int]:
     """ImageFolder's order, for a model that was trained on these very folders. Empty where their names decide."""
     folders = examples[0].class_folders
     in_order = {name: place for place, name in enumerate(folders)} if len(folders) == classes else {}
@@ -65,7 +71,7 @@ def _folder_indices(examples: Sequence[Example], classes: int, predict: Predict)
     require(
         max(as_text, as_number) > max(2 * min(as_text, as_number), len(sample) / 3),
         f"the folder {differing[-1]!r} may be class {by_number[differing[-1]]}, or {in_order[differing[-1]]} as "
-        f"ImageFolder sorts it, and the surrogate bears out neither ({as_number} and {as_text} of {len(sample)} "
+        f"ImageFolder sorts it, and the model bears out neither ({as_number} and {as_text} of {len(sample)} "
         "pictures); give the labels in a table",
     )
     return in_order if as_text > as_number else by_number
@@ -81,6 +87,6 @@ def _check_base(sample: Sequence[Example], classes: int, predict: Predict) -> No
     for shift, advice in ((1, "subtract 1 from"), (-1, "add 1 to")):
         require(
             errors.count(shift) < enough,
-            f"the labels seem to count from the wrong base: the surrogate agrees with {errors.count(0)} of "
+            f"the labels seem to count from the wrong base: the model agrees with {errors.count(0)} of "
             f"{len(sample)}, but would with {errors.count(shift)} if you {advice} each label and target",
         )

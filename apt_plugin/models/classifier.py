@@ -56,17 +56,22 @@ class Sealed(nn.Module):
         super().__init__()
         self.held = (model,)  # not a submodule, so that no mode is set on it
         self.weights = nn.ParameterList(model.parameters())
-        rows = model.graph.find_nodes(op="placeholder")[0].meta["val"].shape[0]
+        rows, _, *sides = model.graph.find_nodes(op="placeholder")[0].meta["val"].shape
+        self.sides = [side if isinstance(side, int) else None for side in sides]
         self.rows = rows if isinstance(rows, int) else None
 
     def forward(self, images: Tensor) -> Tensor:
-        rows = self.rows or len(images)
-        padded = images[torch.arange(len(images) + -len(images) % rows, device=images.device) % len(images)]
-        return torch.cat([Readout()(self.held[0], part) for part in padded.split(rows)])[: len(images)]
+        return in_fixed_batches(self.held[0], images, self.rows)
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Sealed:
         self.held[0]._apply(fn)
         return self
+
+
+def in_fixed_batches(forward: Callable[[Tensor], Any], images: Tensor, rows: int | None) -> Tensor:
+    rows = rows or len(images)
+    padded = images[torch.arange(len(images) + -len(images) % rows, device=images.device) % len(images)]
+    return torch.cat([Readout()(forward, part) for part in padded.split(rows)])[: len(images)]
 
 
 def resize(images: Tensor, size: Sequence[int]) -> Tensor:

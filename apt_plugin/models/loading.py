@@ -2,14 +2,18 @@
 
 import json
 import re
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from apt_plugin.models.classifier import Classifier, as_module
-from apt_plugin.models.processors import differentiable_twin
+from apt_plugin.models.classifier import Classifier, Sealed, as_module
+from apt_plugin.models.files import load_file
+from apt_plugin.models.functions import FunctionModel, takes_pictures
+from apt_plugin.models.hints import FILE_KINDS, NO_HINTS, Hints
+from apt_plugin.models.processors import Reframe, differentiable_twin
 from plugin_runs.errors import InputError, loading, require
 from plugin_runs.seeding import all_random_state_private
 from plugin_runs.user_code import load_object
@@ -26,18 +30,24 @@ class _TransformersLogits(nn.Module):
         return self.network(pixel_values=images).logits
 
 
-def load_model(name: str, device: torch.device | str = "cpu") -> nn.Module:
-    """A timm or transformers name or folder, `clip:ARCH/TAG` or `python:FILE:NAME`, which resizes to its own size."""
+def load_model(name: str, device: torch.device | str = "cpu", hints: Hints = NO_HINTS) -> nn.Module:
+    """A timm or transformers name or folder, or a `clip:`, `python:`, `timm:`, `onnx:` or `export:` spec.
+
+    It takes NCHW images in [0, 1], and resizes them to its own size.
+    """
     source, size = split_size(name)
     with loading(f"model {name!r}"), all_random_state_private():
         if source.startswith("python:"):
             found = load_object(source.removeprefix("python:"))
             is_builder = callable(found) and not isinstance(found, nn.Module | torch.export.ExportedProgram)
-            model = as_module(found() if is_builder else found)
+            model = from_object(found() if is_builder and not takes_pictures(found) else found, hints)
+        elif source.startswith(FILE_KINDS):
+            model, size = load_file(source, replace(hints, size=size or hints.size)), None
         elif source.startswith("clip:"):
             from apt_plugin.models.zero_shot import zero_shot
 
-            model = zero_shot(source.removeprefix("clip:"))
+            names = [[name.replace("_", " ") for name in hints.class_names]] if hints.class_names else []
+            model = zero_shot(source.removeprefix("clip:"), *names)
         else:
             timm_name = _timm_name(source)
             model = _load_timm(timm_name) if timm_name else _load_transformers(source)
@@ -46,6 +56,22 @@ def load_model(name: str, device: torch.device | str = "cpu") -> nn.Module:
         elif size:
             model = Classifier(model, size=size)
         return model.to(device).eval()
+
+
+def from_object(found: Any, hints: Hints) -> nn.Module:
+    return FunctionModel(found, hints) if takes_pictures(found) else as_module(found)
+
+
+def input_size(model: nn.Module) -> tuple[int, int] | None:
+    """The height and width at which its network receives pictures, if we can tell."""
+    for part in model.modules():
+        if isinstance(part, Classifier) and part.size:
+            return part.size
+        if isinstance(part, Reframe):
+            return part.side, part.side
+        if isinstance(part, Sealed) and all(part.sides):
+            return part.sides[0] or 0, part.sides[1] or 0
+    return None
 
 
 def split_size(name: str) -> tuple[str, int | None]:
@@ -66,7 +92,7 @@ def full_name(name: str) -> str:
     import timm
 
     if not timm.is_model(name):
-        raise InputError(f"unknown model {name!r}: not a timm or transformers name, clip:ARCH/TAG or python:FILE:NAME")
+        raise InputError(f"unknown model {name!r}: not a timm or transformers name, or a spec such as python:FILE:NAME")
     with loading(f"model {name!r}"):
         config = timm.models.get_pretrained_cfg(name, allow_unregistered=False)
     return f"{config.architecture}.{config.tag}" if config and config.tag else name

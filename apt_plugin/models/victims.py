@@ -1,31 +1,38 @@
 """Victims: a model, optionally behind one of ART's preprocessing defences (`MODEL@jpeg=75`)."""
 
 import re
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from apt_plugin.models.hints import FILTERS, Hints
 from apt_plugin.models.loading import full_name, load_model, split_size
 from plugin_runs.errors import loading, require_choice
 
-# name: ART's class, its argument, and the default value
+# name: ART's class, and its argument
 DEFENCES = {
-    "jpeg": ("JpegCompression", "quality", 75),
-    "bits": ("FeatureSqueezing", "bit_depth", 4),
-    "median": ("SpatialSmoothing", "window_size", 3),
+    "jpeg": ("JpegCompression", "quality"),
+    "bits": ("FeatureSqueezing", "bit_depth"),
+    "median": ("SpatialSmoothing", "window_size"),
 }
 
 
-class Defended(nn.Module):
-    def __init__(self, model: nn.Module, defence: Any) -> None:
+class Filter(nn.Module):
+    """One of ART's defences. A gradient passes straight through it."""
+
+    def __init__(self, kind: str, value: int) -> None:
+        from art.defences import preprocessor
+
         super().__init__()
-        self.model, self._defence = model, defence
+        class_name, argument = DEFENCES[kind]
+        layout = {} if kind == "bits" else {"channels_first": True}
+        with loading(f"the defence {kind}={value}"):
+            self._defence = getattr(preprocessor, class_name)(clip_values=(0, 255), **{argument: value}, **layout)
 
     def forward(self, images: Tensor) -> Tensor:
         # Whole levels, since ART's JPEG truncates what it is given.
-        defended, _ = self._defence((images * 255).round().cpu().numpy())
-        return self.model(torch.from_numpy(defended).to(images).contiguous() / 255)
+        filtered, _ = self._defence((images.detach() * 255).round().cpu().numpy())
+        return torch.from_numpy(filtered).to(images).contiguous() / 255 + (images - images.detach())
 
 
 def split_defence(name: str) -> tuple[str, tuple[str, int] | None]:
@@ -34,7 +41,7 @@ def split_defence(name: str) -> tuple[str, tuple[str, int] | None]:
         return name, None
     model, defence, value = match.groups()
     require_choice("defence", defence, DEFENCES)
-    return model, (defence, int(value) if value else DEFENCES[defence][2])
+    return model, (defence, int(value) if value else FILTERS[defence])
 
 
 def full_victim_name(name: str) -> str:
@@ -42,16 +49,7 @@ def full_victim_name(name: str) -> str:
     return full_name(model) + (f"@{defence[0]}={defence[1]}" if defence else "")
 
 
-def load_victim(name: str, device: torch.device) -> nn.Module:
+def load_victim(name: str, device: torch.device, hints: Hints) -> nn.Module:
     model_name, defence = split_defence(name)
-    model = load_model(model_name, device)
-    if not defence:
-        return model
-    from art.defences import preprocessor
-
-    class_name, argument, _ = DEFENCES[defence[0]]
-    layout = {} if defence[0] == "bits" else {"channels_first": True}
-    with loading(f"the defence of {name!r}"):
-        return Defended(
-            model, getattr(preprocessor, class_name)(clip_values=(0, 255), **{argument: defence[1]}, **layout)
-        )
+    model = load_model(model_name, device, hints)
+    return nn.Sequential(Filter(*defence), model).eval() if defence else model

@@ -1,6 +1,6 @@
 """An open_clip model as a classifier, from the names of its classes alone."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import open_clip
@@ -34,10 +34,18 @@ def zero_shot(name: str, class_names: Sequence[str] = open_clip.IMAGENET_CLASSNA
     encoder = ClipEncoder(name, torch.device("cpu"), torch.float32)
     captions = [f"a photo of a {class_name}." for class_name in class_names]
     classes = cached_index("classes", (name, captions), lambda: encoder.embed_texts(captions))
+    return _classifier(encoder, lambda tower: _ZeroShot(tower, classes))
+
+
+def image_tower(name: str) -> Classifier:
+    """It returns a picture's embedding."""
+    return _classifier(ClipEncoder(name, torch.device("cpu"), torch.float32), lambda tower: tower)
+
+
+def _classifier(encoder: ClipEncoder, build: Callable[[nn.Module], nn.Module]) -> Classifier:
     config, tower = open_clip.get_model_preprocess_cfg(encoder.model), encoder.model.visual
     twin = _timm_twin(tower) if type(tower) is VisionTransformer else None
-    network = _ZeroShot(twin or tower, classes)
-    return Classifier(network, config["mean"], config["std"], config["size"], any_size=twin is not None).eval()
+    return Classifier(build(twin or tower), config["mean"], config["std"], config["size"], twin is not None).eval()
 
 
 @torch.no_grad()

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from apt_plugin.models.hints import check_normalization
 from plugin_runs.errors import require
 
 if TYPE_CHECKING:
@@ -20,6 +21,17 @@ FIVE_CNNS = (
     "inception_resnet_v2.tf_in1k",
 )
 PAPER_SIZE, MAX_SIZE = 299, 4096
+
+
+def check_eps(eps: float) -> None:
+    require(
+        eps in range(1, 256),
+        f"eps must be a whole number of 8-bit levels from 1 to 255, such as 16 or 16/255, not {float(eps):g}",
+    )
+
+
+def check_size(size: int | None) -> None:
+    require(size is None or 1 <= size <= MAX_SIZE, f"the size must be from 1 to {MAX_SIZE} pixels, not {size}")
 
 
 @dataclass(frozen=True)
@@ -42,23 +54,21 @@ class RunOptions:
     precision: str = "auto"
     device: str = "auto"
     target: int | str | None = None
+    classes: str | Path | Sequence[str] | None = None  # their names in the models' order, or a file of them
+    mean: Sequence[float] | None = None  # of the models that are files
+    std: Sequence[float] | None = None
 
     def __post_init__(self) -> None:
-        require(
-            self.eps in range(1, 256),
-            f"eps must be a whole number of 8-bit levels from 1 to 255, such as 16 or 16/255, not {float(self.eps):g}",
-        )
+        check_eps(self.eps)
+        check_size(self.size)
         require(
             0 < self.step_size <= 255, f"the step size must be above 0 and at most 255 levels, not {self.step_size}"
-        )
-        require(
-            self.size is None or 1 <= self.size <= MAX_SIZE,
-            f"the size must be from 1 to {MAX_SIZE} pixels, not {self.size}",
         )
         for models in (self.surrogates, self.victims):
             require(
                 isinstance(models, list | tuple), f"surrogates and victims are lists, not a {type(models).__name__}"
             )
+        check_normalization(self.mean, self.std, [*self.surrogates, *self.victims])
         require(self.surrogates, "the list of surrogates is empty")
         require(self.batch_size >= 1, f"the batch size must be 1 or more, not {self.batch_size}")
         require(self.steps >= 1, f"the number of steps must be 1 or more, not {self.steps}")

@@ -29,8 +29,8 @@ def _describe(folder: RunFolder, name: str, shown: int) -> dict[str, Any]:
     require(records, f"{folder.path} has no finished examples")
     settings, summary = config["settings"], summarize(config, records)
     is_imagenet = config["classes"] == IMAGENET_CLASSES and not all(m.startswith("python:") for m in summary["models"])
-    class_name = imagenet_names().__getitem__ if is_imagenet else "class {}".format
-    magnification = max(1, 127 // settings["eps"])
+    names = config.get("class_names") or (imagenet_names() if is_imagenet else ())
+    class_name = names.__getitem__ if names else "class {}".format
     victims = sorted(model for model, entry in summary["models"].items() if not entry["white_box"])
     return {
         "name": name,
@@ -43,18 +43,19 @@ def _describe(folder: RunFolder, name: str, shown: int) -> dict[str, Any]:
         "notes": notes(summary),
         "basis": (settings["data"], *victims),
         "model_labelled": any(record.get("model_labelled") for record in records),
-        "magnification": magnification,
-        "examples": [_example(folder, record, class_name, magnification) for record in records[:shown]],
+        "examples": [describe_example(folder, record, class_name, settings["eps"]) for record in records[:shown]],
     }
 
 
-def _example(folder: RunFolder, record: Record, class_name: Callable[[int], str], magnification: int) -> dict[str, Any]:
+def describe_example(folder: RunFolder, record: Record, class_name: Callable[[int], str], eps: int) -> dict[str, Any]:
+    magnification = max(1, 127 // eps)
     clean, adversarial = folder.image(record["clean_image"]), folder.image(record["image"])
     difference = 128 + magnification * (np.asarray(adversarial, np.int16) - np.asarray(clean, np.int16))
     return {
         "id": record["id"],
+        "magnification": magnification,
         "label": class_name(record["label"]),
-        "target": class_name(record["target"]),
+        "target": None if record["target"] is None else class_name(record["target"]),
         "clean": thumbnail(clean),
         "adversarial": thumbnail(adversarial),
         "difference": thumbnail(Image.fromarray(difference.clip(0, 255).astype(np.uint8))),

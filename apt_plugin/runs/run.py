@@ -13,19 +13,22 @@ from more_itertools import chunked, consume
 from tqdm import tqdm
 
 from apt_plugin.attack.methods import build_method
+from apt_plugin.data.classes import IMAGENET_CLASSES, read_class_names, usual_targets
 from apt_plugin.data.examples import Example, load_examples
-from apt_plugin.data.labelling import settle_classes
+from apt_plugin.data.labelling import draw_targets, settle_classes
 from apt_plugin.data.pictures import read_square, to_batch, to_pictures
-from apt_plugin.models.named import NamedModel, name_of
-from apt_plugin.runs.evaluation import APT_RUNS, check_same_classes, distinct, score, score_finished
+from apt_plugin.models.hints import Hints
+from apt_plugin.models.named import Model, NamedModel, load, name_of
+from apt_plugin.runs.kinds import APT_RUNS
 from apt_plugin.runs.options import PAPER_SIZE, RunOptions
+from apt_plugin.runs.scoring import check_same_classes, distinct, score, score_finished
 from apt_plugin.runs.summary import Summary
 from apt_plugin.runs.versions import take_known_name
 from apt_plugin.surrogate import Surrogate, borrowed
 from apt_plugin.torchattacks import APT
 from plugin_runs.errors import InputError, require
 from plugin_runs.folder import Record, derive_seed, fingerprint
-from plugin_runs.hardware import choose_device, describe_hardware, is_out_of_memory, precision_name, resolve_precision
+from plugin_runs.hardware import choose_device, describe_hardware, fitting_in_memory, precision_name, resolve_precision
 from plugin_runs.images import image_digest, read_image
 from plugin_runs.plan import Plan
 from plugin_runs.runner import Runner
@@ -41,16 +44,40 @@ def run(run_dir: str | Path, options: RunOptions | None = None, **changes: Any) 
     runner.check(Plan(settings))
     with ExitStack() as stack:
         named = distinct([*options.surrogates, *options.victims], stack)
-        models = [NamedModel(model, settings["size"], device) for model in named]
+        names = settings["classes"] or []
+        models, hints = _load(named, examples, names, options, settings["size"], device)
         surrogates = models[: len(set(map(name_of, options.surrogates)))]
         for model in models:
             check_same_classes(model, models[0].classes)
             if runner.folder.has_results:
                 take_known_name(model, runner.config())
-        job = _Job(runner, options, settings["size"], surrogates, models)
-        examples = settle_classes(examples, models[0].classes, job.predict, options.seed)
-        job.attack_all(examples, settings)
+        job = _Job(runner, options, settings["size"], surrogates, models, hints.class_names)
+        examples = settle_classes(examples, hints.classes, job.predict, names)
+        job.attack_all(draw_targets(examples, usual_targets(hints.classes), options.seed), settings)
     return runner.summary()
+
+
+def _load(
+    named: Sequence[Model],
+    examples: Sequence[Example],
+    names: Sequence[str],
+    options: RunOptions,
+    size: int,
+    device: torch.device,
+) -> tuple[list[NamedModel], Hints]:
+    """The first model says how many classes there are, which a function of labels cannot."""
+
+    def one(model: Model) -> NamedModel:
+        return NamedModel(name_of(model), load(model, device, hints), (size, size), device)
+
+    hints = Hints(names, len(names) or IMAGENET_CLASSES, options.mean, options.std)
+    first = one(named[0])
+    require(len(names) in (0, first.classes), f"--classes has {len(names)} names, and the surrogate {first.classes}")
+    folders = examples[0].class_folders
+    if not names and len(folders) == first.classes != IMAGENET_CLASSES and not all(map(str.isdecimal, folders)):
+        names = folders
+    hints = replace(hints, class_names=names, classes=first.classes)
+    return [first, *map(one, named[1:])], hints
 
 
 def _settings(options: RunOptions, examples: Sequence[Example], device: torch.device) -> dict[str, Any]:
@@ -70,6 +97,7 @@ def _settings(options: RunOptions, examples: Sequence[Example], device: torch.de
         "method_revision": method.revision,
         "precision": resolve_precision(options.precision, device),
         "device": device.type,
+        "classes": read_class_names(options.classes) if options.classes else None,
         "limit": len(examples),
         "data": fingerprint([(e.id, e.label, e.target) for e in examples], digests, examples[0].class_folders),
     }
@@ -82,6 +110,7 @@ class _Job:
     size: int
     surrogates: list[NamedModel]
     models: list[NamedModel]  # the surrogates, then the other victims
+    class_names: Sequence[str]
 
     def predict(self, example: Example) -> int:
         picture = read_square(example.path, self.size)
@@ -118,6 +147,7 @@ class _Job:
             },
             facts={
                 "classes": surrogates[0].classes,
+                "class_names": self.class_names,
                 "skipped": skipped,
                 "applied": {model.name: self._applied_to(model, example) for model in surrogates},
                 "hardware": describe_hardware(surrogates[0].device),
@@ -159,12 +189,8 @@ class _Job:
         pictures = [read_square(example.path, self.size).convert(self.surrogates[0].mode) for example in batch]
         attack.seed = derive_seed(self.options.seed, batch[0].row)
         started = time.perf_counter()
-        try:
+        with fitting_in_memory(len(batch)):
             results = to_pictures(attack(to_batch(pictures, attack.device), torch.tensor([e.target for e in batch])))
-        except (RuntimeError, MemoryError) as error:
-            if not is_out_of_memory(error):
-                raise
-            raise InputError(f"{len(batch)} images at once do not fit in memory; lower --batch-size") from None
         seconds = (time.perf_counter() - started) / len(batch)
         records = [
             {

@@ -16,9 +16,8 @@ EARLIER = re.compile(r" \(earlier version [0-9]+\)$")
 
 def take_known_name(model: NamedModel, config: Mapping[str, Any]) -> None:
     """A model keeps its name when its file is moved or copied."""
-    known = dict.fromkeys([*config["settings"]["surrogates"], *config["settings"]["victims"]]) | config.get(
-        "models", {}
-    )
+    settings = config["settings"]
+    known = dict.fromkeys([*settings["surrogates"], *settings.get("victims", ())]) | config.get("models", {})
     namesakes = [name for name in known if _last_part(name) == _last_part(model.name)]
     same = [name for name in namesakes if known[name] and not differences(known[name], model.identity)]
     gone = [name for name in namesakes if name.startswith("python:") and not Path(name[7:].rpartition(":")[0]).exists()]

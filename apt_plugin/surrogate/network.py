@@ -2,19 +2,21 @@
 
 import copy
 import logging
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from itertools import chain
 from typing import Any
 from weakref import WeakKeyDictionary
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor, fx, nn
 
 from apt_plugin.models.classifier import Classifier, resize
 from apt_plugin.models.readout import Readout
 from apt_plugin.surrogate.checks import Form, autocast, choose_form
 from apt_plugin.surrogate.fusion import fuse
 from apt_plugin.surrogate.tracing import is_wholly_traced, trace
+from plugin_runs.contents import identify
 from plugin_runs.errors import InputError
 from plugin_runs.hardware import choose_dtype, is_out_of_memory
 from plugin_runs.seeding import private_random_state
@@ -22,6 +24,7 @@ from plugin_runs.seeding import private_random_state
 logger = logging.getLogger(__name__)
 
 _forms: WeakKeyDictionary[nn.Module, dict[Any, Form]] = WeakKeyDictionary()
+_fused: WeakKeyDictionary[nn.Module, tuple[Any, fx.GraphModule]] = WeakKeyDictionary()
 
 
 class Network:
@@ -54,7 +57,7 @@ class Network:
                 noise = self._inputs(torch.rand_like(images[:2]), self._size).detach()
                 forms[key] = choose_form(bare, traced, noise, sample, wanted, may_widen=precision == "auto")
         self.is_tuned, self.dtype = forms[key]
-        self._net = fuse(traced, self.dtype) if traced and self.is_tuned else bare
+        self._net = _fused_once(model, traced, self.dtype) if traced and self.is_tuned else bare
         # Whether every pass runs the same kernels. Code that could not be traced may decide otherwise each time.
         self.is_static = self.is_tuned and preprocess is None and is_wholly_traced(traced)
         if not self.is_tuned:
@@ -100,6 +103,17 @@ class Network:
                 return self.logits(images, size).shape[1] == self.classes
         except RuntimeError, AssertionError, ValueError:
             return False
+
+
+def _fused_once(model: nn.Module, traced: fx.GraphModule, dtype: torch.dtype) -> fx.GraphModule:
+    """The last call's copy, with the weights that it has packed since, if the model is in every way the same."""
+    places = [tensor.data_ptr() for tensor in chain(traced.parameters(), traced.buffers())]
+    # An attack changes the copy's layers during a pass, so threads cannot share it.
+    key = (traced.code, repr(model), identify(traced), places, dtype, threading.get_ident())
+    known = _fused.get(model)
+    if not known or known[0] != key:
+        known = _fused[model] = key, fuse(traced, dtype)
+    return known[1]
 
 
 def _differentiable(model: nn.Module) -> nn.Module:

@@ -9,7 +9,7 @@ Transform = Callable[[Tensor], Tensor]
 
 
 class ScheduledTransform(ABC):
-    """A transform that changes over a run."""
+    """A transform that changes over a run. `eps` is on the [0, 1] scale."""
 
     @abstractmethod
-    def at(self, step: int, steps: int) -> Transform: ...
+    def at(self, step: int, steps: int, eps: float) -> Transform: ...

@@ -13,6 +13,7 @@ from apt_plugin.attack.transforms import ScheduledTransform, Transform
 
 TRAINING_SIDE = 224  # what most surrogates were trained on
 SMALLEST_SHARE = 224 / 299
+FULL_EPS = 16 / 255
 
 
 def working_size(images: Tensor, share: float = 1.0) -> list[int]:
@@ -41,9 +42,12 @@ class RandomViews(ScheduledTransform):
     brightness: float = 0.15
     first_strength: float = 0.3
     ramp: float = 0.4  # the share of the run after which the strength is 1
+    eps_power: float = 2 / 3
 
-    def at(self, step: int, steps: int) -> Transform:
+    def at(self, step: int, steps: int, eps: float) -> Transform:
         strength = min(1.0, self.first_strength + (1 - self.first_strength) * step / (self.ramp * steps))
+        # A small perturbation cannot hold under strong views, and then fails on the surrogates too.
+        strength *= min(1.0, max(eps, 1 / 255) / FULL_EPS) ** self.eps_power
         return partial(self.view, strength=strength, share=self.sizes[step % len(self.sizes)])
 
     def view(self, images: Tensor, strength: float, share: float) -> Tensor:

@@ -1,0 +1,1 @@
+"""`apt-attack audit`: how easily can an outsider fool one's own classifier?"""
