@@ -80,7 +80,7 @@ def parse(args: argparse.Namespace, setting: str) -> RunOptions:
     parts = zip_longest(setting.split(":"), ("strong", 300, "trio", 16, args.limit))
     method, steps, kind, eps, limit = (given or default for given, default in parts)
     surrogates = TRIO[:1] if kind == "resnet" and METHODS[method].works_small else SURROGATES[kind]
-    victims = TUNE_VICTIMS if args.offset < TUNE_ROWS else (*MODERN, *CNNS)
+    victims = TUNE_VICTIMS if args.offset < TUNE_ROWS else (*MODERN, *(CNNS if int(eps) == 16 else ()))
     rows = {"offset": args.offset, "limit": int(limit)}
     return RunOptions(args.data, surrogates, victims, method, steps=int(steps), eps=int(eps), **rows)
 

@@ -10,6 +10,7 @@ from torch import Tensor, fx, nn
 
 from apt_plugin.models.readout import Readout
 from apt_plugin.surrogate.fusion import fuse
+from apt_plugin.surrogate.onednn import single_pass
 from plugin_runs.errors import require
 
 logger = logging.getLogger(__name__)
@@ -32,7 +33,10 @@ def choose_form(
     model: nn.Module, traced: fx.GraphModule | None, noise: Tensor, sample: Tensor, dtype: torch.dtype, may_widen: bool
 ) -> Form:
     """`noise` and `sample` are inputs of the model. `may_widen` allows fp32 in place of `dtype`."""
-    logits, gradient = _probe(model, noise)
+    with torch.no_grad():
+        logits = Readout()(model, noise)[:1]  # from a batch, so that a model which mixes its images shows it
+    noise = noise[:1]
+    gradient = _probe(model, noise)[1]
     require(
         gradient.any() or _probe(model, sample)[1].any(),
         "the model has a zero gradient, or none, so an attack on it would change nothing and prove nothing. Rounding, "
@@ -42,8 +46,7 @@ def choose_form(
 
     def fuses(graph: fx.GraphModule) -> bool:
         """Tracing drops custom backward passes and aliasing, and small passes hide batch effects."""
-        fused = fuse(graph, torch.float32).forward
-        fused_logits, gradients = map(torch.cat, zip(*(_probe(fused, one) for one in noise.split(1)), strict=True))
+        fused_logits, gradients = _probe(fuse(graph, torch.float32).forward, noise)
         return _close(fused_logits, logits, LOGIT_TOLERANCE) and _close(gradients, gradient, GRADIENT_TOLERANCE)
 
     def narrows() -> bool:
@@ -58,7 +61,8 @@ def choose_form(
 
 def _holds(check: Callable[[], bool]) -> bool:
     try:
-        return check()
+        with single_pass():
+            return check()
     except Exception:
         logger.debug("a faster form of the model failed", exc_info=True)
         return False

@@ -1,6 +1,8 @@
 """Convolutions with fixed weights, through the oneDNN operators that TorchInductor uses for CPU inference."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
@@ -17,11 +19,20 @@ Geometry = tuple[list[int], list[int], list[int], int]  # padding, stride, dilat
 ROW_GEOMETRY: Geometry = ([0, 1], [1, 1], [1, 1], 1)
 SQUARE_GEOMETRY: Geometry = ([1, 1], [1, 1], [1, 1], 1)
 
+_is_single_pass = ContextVar("is_single_pass", default=False)
+
 
 def supports(dtype: torch.dtype) -> bool:
     if not (torch.backends.mkldnn.is_available() and torch.backends.mkldnn.enabled):
         return False
     return dtype == torch.float32 or bool(ONEDNN._is_mkldnn_bf16_supported())
+
+
+@contextmanager
+def single_pass() -> Iterator[None]:
+    """Packed weights are not kept, where no later pass will use them."""
+    with _is_single_pass.set(True):
+        yield
 
 
 class _PackedWeight:
@@ -37,6 +48,8 @@ class _PackedWeight:
         if key not in self._by_shape:
             plain = self._weight().to(self._dtype).contiguous(memory_format=torch.channels_last)
             packed = self._reorder(plain, *geometry, list(shape))
+            if _is_single_pass.get():
+                return packed
             layout = ONEDNN._get_mkldnn_serialized_md(packed).numpy().tobytes()
             self._by_shape[key] = self._by_layout.setdefault(layout, packed)
         return self._by_shape[key]
