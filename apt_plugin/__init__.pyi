@@ -1,4 +1,5 @@
 from .models.classifier import Classifier as Classifier
+from .models.classifier import Ensemble as Ensemble
 from .models.loading import load_model as load_model
 from .models.zero_shot import zero_shot as zero_shot
 from .runs.audit.outsider import fit_surrogates as fit_surrogates

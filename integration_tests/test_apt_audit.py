@@ -9,12 +9,14 @@ import numpy as np
 import pytest
 import tinted
 import torch
+from art.estimators.classification import PyTorchClassifier
 from hypothesis import given
 from hypothesis import strategies as st
 from tinted import NAMES, Behind, Tint, backbone, save_classes
 
 import apt_plugin
-from apt_plugin import APT, Classifier, fit_surrogates
+from apt_plugin import APT, Classifier, Ensemble, fit_surrogates
+from apt_plugin.art import APTAttack
 from apt_plugin.cli import main
 from apt_plugin.data.pictures import to_batch
 from apt_plugin.runs.audit.outsider import Outsider
@@ -211,6 +213,11 @@ def test_fitted_surrogates_serve_the_attack_class():
     attack = APT(surrogates, steps=12, method="strong")
     attack.set_mode_targeted_by_label(quiet=True)
     assert surrogates[0](images).argmax() == 0 and Tint((0, 1, 2))(attack(images, torch.tensor([1]))).argmax() == 1
+    classifier = PyTorchClassifier(
+        Ensemble(surrogates), torch.nn.CrossEntropyLoss(), (3, 16, 16), 3, clip_values=(0, 1)
+    )
+    changed = APTAttack(classifier, max_iter=12, method="strong").generate(images.numpy(), np.array([2]))
+    assert Tint((0, 1, 2))(torch.from_numpy(changed)).argmax() == 2
 
 
 def test_bad_input_is_named(capsys):

@@ -39,7 +39,8 @@ def evaluate(
             take_known_name(model, config)
             require(
                 model.name != config["settings"].get("model"),
-                f"{model.name} is the audited model; to test a new version, audit it with --baseline {run_dir}",
+                f"the audited model is called {model.name} too; audit a new version with --baseline {run_dir}, and "
+                "give another module a `name` attribute",
             )
             # Another model's white-box pictures say nothing about this one.
             score_finished(runner, model, lambda record: record.get("attacker") != WHITE_BOX)

@@ -64,4 +64,7 @@ class AuditOptions:
         require(self.target is None or not self.untargeted, "an untargeted audit takes no --target")
         if self.fail_above is not None:
             check_limit(self.fail_above)
-            require(OUTSIDER in self.attackers, "--fail-above judges the outsider, so --attackers must include it")
+        require(
+            OUTSIDER in self.attackers or (self.fail_above is None and not self.expect),
+            "--fail-above and --expect concern the outsider, so --attackers must include it",
+        )

@@ -55,6 +55,7 @@ def fit_surrogates(
 def load_backbones(
     backbones: Sequence[str | nn.Module], device: torch.device, own_heads: bool = False
 ) -> list[nn.Module]:
+    require(not any(getattr(one, "training", False) for one in backbones), "a backbone is training; call its eval()")
     loader: Any = load_model if own_heads else load_backbone
     return [loader(one, device) if isinstance(one, str) else on_device(device, one) for one in backbones]
 
