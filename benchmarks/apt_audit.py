@@ -18,6 +18,7 @@ from torchvision.datasets import ImageFolder
 from torchvision.transforms import v2
 
 from apt_plugin import Classifier, audit
+from apt_plugin.runs.audit.options import ATTACKERS
 from plugin_runs.rates import format_rate
 
 DINO, TUNED = "facebook/dinov2-small", "resnet18.a1_in1k"
@@ -80,6 +81,7 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("--eps", nargs="+", type=int, default=[8, 16])
     parser.add_argument("--victims", nargs="+", default=[*FROZEN, TUNED], choices=[*FROZEN, TUNED])
+    parser.add_argument("--attackers", nargs="+", default=ATTACKERS, choices=ATTACKERS)
     parser.add_argument("--out", type=Path, default=Path("runs/apt-audit"))
     args = parser.parse_args()
     args.out.mkdir(parents=True, exist_ok=True)
@@ -87,7 +89,7 @@ def main() -> None:
     for name in args.victims:
         folder = args.out / Path(name).stem
         model = victim(name, args.data / "train", folder.with_suffix(".safetensors"))
-        summary = audit(model, args.data / "val", folder, eps=args.eps, baseline=first)
+        summary = audit(model, args.data / "val", folder, eps=args.eps, attackers=args.attackers, baseline=first)
         first = first or folder
         rates = {f"{row['attacker']} {row['eps']}": format_rate(row) for row in summary["rates"]}
         rows.append({"victim": name, "clean": format_rate(summary["clean_accuracy"]), **rates})

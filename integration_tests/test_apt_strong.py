@@ -194,9 +194,9 @@ def test_the_calibrated_loss_ignores_scale_and_survives_a_tie():
 @pytest.mark.parametrize("host", ["torchattacks", "ART"])
 @pytest.mark.parametrize(("method", "together"), [("strong", 1), ("cfm-rdi-ti", 2)])
 def test_strong_takes_its_surrogates_in_turn_and_others_take_their_mean(host, method, together, monkeypatch):
-    def noting(self, images, labels, loss, around_pass, members, forward):
+    def noting(self, images, labels, loss, around_pass, members):
         asked.append((tuple(map(self.members.index, members)), images.shape[2]))
-        return gradient(self, images, labels, loss, around_pass, members, forward)
+        return gradient(self, images, labels, loss, around_pass, members)
 
     asked, gradient, models, images = [], Surrogate.gradient, [cnn(), cnn(seed=1)], pictures(2, 28)
     monkeypatch.setattr(Surrogate, "gradient", noting)
@@ -221,3 +221,15 @@ def test_views_are_milder_at_a_small_eps():
         (RandomViews(flip_prob=0).at(8, 10, levels / 255)(ramp) - ramp).abs().mean() for levels in (0, 4, 16, 64)
     )
     assert none < small < 0.6 * full and large < 1.3 * full
+
+
+def test_the_clean_class_can_be_pushed_down_too():
+    model, images = cnn(), pictures(4)
+    own, targets, found = model(images).argmax(1), wrong_labels(model, images), []
+    for weight in (0, 2):
+        attack = APT(
+            model, steps=12, method=replace(METHODS["strong"], loss=logit_loss, own_class_weight=weight), seed=0
+        )
+        attack.set_mode_targeted_by_label(quiet=True)
+        found.append(model(attack(images, targets))[range(4), own])
+    assert (found[1] < found[0]).all()

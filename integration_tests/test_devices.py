@@ -88,23 +88,6 @@ def test_a_gpus_gradient_is_the_cpus(build, precision):
 
 
 @needs_gpu
-@pytest.mark.parametrize("name", ["strong", "apt-di-ti"])
-def test_replayed_passes_give_the_same_gradients(name, monkeypatch):
-    def gradients():
-        found = []
-        attack = APT([cnn().cuda(), vit().cuda()], 1e-6, 1e-6, 60, name, precision="fp32", seed=0)
-        attack.on_step = lambda gradient, _: found.append(gradient.flatten())
-        attack(pictures(2, 32), torch.tensor([1, 2]))
-        return torch.stack(found)
-
-    recorded, record = [], torch.cuda.make_graphed_callables
-    monkeypatch.setattr(torch.cuda, "make_graphed_callables", lambda *call: recorded.append(1) or record(*call))
-    replayed = gradients()
-    monkeypatch.setattr(loop, "replays_pay", lambda *_: False)
-    assert len(recorded) == 4 and torch.cosine_similarity(replayed, gradients(), 1).min() > 0.99
-
-
-@needs_gpu
 @pytest.mark.parametrize("name", METHODS)
 def test_each_method_succeeds_on_a_gpu_without_waiting_for_it(name):
     def forbid_waiting(*_):

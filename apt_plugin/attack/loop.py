@@ -4,6 +4,7 @@ import math
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from numbers import Integral
 
 import torch
@@ -12,13 +13,12 @@ from torch import Tensor
 from apt_plugin.attack.allocator import retained_heap
 from apt_plugin.attack.averaging import normalize
 from apt_plugin.attack.features import ChangedPasses
+from apt_plugin.attack.losses import with_own_class
 from apt_plugin.attack.methods import Method
 from apt_plugin.attack.patches import restore_patches
 from apt_plugin.attack.transforms import Transform
 from apt_plugin.attack.transforms.di_ti import smooth
 from apt_plugin.surrogate import Surrogate
-from apt_plugin.surrogate.network import Network
-from apt_plugin.surrogate.replay import Replays, replays_pay
 from plugin_runs.errors import ExampleError, require
 
 RANGE_TOLERANCE = 1e-4  # undoing a normalization leaves black and white slightly outside [0, 1]
@@ -72,6 +72,10 @@ def perturb(
     if mask is not None:
         eps, step_size = eps * mask, step_size * mask
 
+    loss = method.loss
+    if targeted and method.own_class_weight:
+        loss = partial(with_own_class, loss, method.own_class_weight)
+        labels = torch.stack([labels, surrogate.predict(clean)], 1)
     momentum = torch.zeros_like(clean)
     changed_passes = ChangedPasses(clean, method.features) if method.features else None
     for member in surrogate.members:
@@ -80,14 +84,12 @@ def perturb(
     turns = [[member] for member in surrogate.members] if method.takes_turns else [surrogate.members]
     rounds = math.ceil(budget.steps / len(turns))
     kernel = None if method.kernel is None else method.kernel.to(clean)
-    passes_differ = method.features and method.features.mix_prob
-    forward = Replays() if replays_pay(clean, budget.steps) and not passes_differ else Network.logits
     with retained_heap(clean):
         for step in range(budget.steps):
             point = adversarial + method.decay * step_size * momentum if method.nesterov else adversarial
             point = point.detach().requires_grad_()
             view = _view(point, clean, method, method.transform_at(step // len(turns), rounds, radius))
-            at_view = surrogate.gradient(view, labels, method.loss, changed_passes, turns[step % len(turns)], forward)
+            at_view = surrogate.gradient(view, labels, loss, changed_passes, turns[step % len(turns)])
             (gradient,) = torch.autograd.grad(view, point, at_view)
             if kernel is not None:
                 gradient = smooth(gradient, kernel)

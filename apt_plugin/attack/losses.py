@@ -24,10 +24,15 @@ def margin_loss(logits: Tensor, labels: Tensor) -> Tensor:
     return logits.scatter(1, labels[:, None], -torch.inf).amax(1) + logit_loss(logits, labels)
 
 
-def soft_margin_loss(logits: Tensor, labels: Tensor) -> Tensor:
+def soft_margin_loss(logits: Tensor, labels: Tensor, rival_weight: float = RIVAL_WEIGHT) -> Tensor:
     """The logit loss, which also lowers the leading rivals. In a hard image the true class otherwise stays ahead."""
     rivals = (logits.scatter(1, labels[:, None], -torch.inf) / RIVAL_TEMPERATURE).logsumexp(1) * RIVAL_TEMPERATURE
-    return RIVAL_WEIGHT * rivals + logit_loss(logits, labels)
+    return rival_weight * rivals + logit_loss(logits, labels)
+
+
+def with_own_class(loss: Loss, weight: float, logits: Tensor, pairs: Tensor) -> Tensor:
+    """Each pair is a target and the clean image's class, which falls even when it is no longer a rival."""
+    return loss(logits, pairs[:, 0]) - weight * logit_loss(logits, pairs[:, 1])
 
 
 def calibrated_loss(logits: Tensor, labels: Tensor) -> Tensor:

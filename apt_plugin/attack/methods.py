@@ -26,6 +26,7 @@ class Method:
     patch_prob: float = 0.0
     patch_size: int = 10
     loss: Loss = logit_loss
+    own_class_weight: float = 0.0  # of the clean image's class, whose logit joins a targeted loss
     decay: float = 1.0
     nesterov: bool = False
     random_start: bool = False

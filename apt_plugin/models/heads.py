@@ -44,7 +44,7 @@ def load_backbone(name: str, device: torch.device) -> nn.Module:
 def fit_heads(
     backbones: Sequence[nn.Module], pictures: Iterable[Image.Image], labels: Sequence[int], device: torch.device
 ) -> Fit:
-    """Each class's weights are the mean of its centred features. `labels` count from 0, and leave out no class."""
+    """Each class's weights are the mean of its centred, unit features. `labels` count from 0, and leave out no class."""
     require(max(Counter(labels).values()) > 1, "the surrogates need two pictures or more of each class")
     readouts = [Readout() for _ in backbones]
     parts: list[list[Tensor]] = [[] for _ in backbones]
@@ -60,21 +60,28 @@ def fit_heads(
     return Fit(surrogates, rate(is_right[classes.bincount()[classes] > 1].tolist()))
 
 
-def _fit(features: Tensor, classes: Tensor) -> tuple[nn.Linear, Tensor]:
+class _Head(nn.Module):
+    def __init__(self, centre: Tensor, weights: Tensor) -> None:
+        super().__init__()
+        self.centre, self.weights = nn.Buffer(centre), nn.Buffer(weights.T.contiguous())
+
+    def forward(self, features: Tensor) -> Tensor:
+        return F.normalize(features - self.centre) @ self.weights
+
+
+def _fit(features: Tensor, classes: Tensor) -> tuple[_Head, Tensor]:
     """The head, and each picture's logits as if it had not been in its class's mean."""
     centre = features.mean(0)
-    features = features - centre
+    features = F.normalize(features - centre)
     sums = features.new_zeros(int(classes.max()) + 1, features.shape[1]).index_add_(0, classes, features)
     directions = F.normalize(sums)
     logits = features @ directions.T
     scale = OWN_LOGIT / logits.gather(1, classes[:, None]).mean().clamp(min=1e-6)
     own_left_out = (features * F.normalize(sums[classes] - features)).sum(1, keepdim=True)
-    head = nn.Linear(features.shape[1], len(sums), device="meta")
-    head.load_state_dict({"weight": scale * directions, "bias": -scale * directions @ centre}, assign=True)
-    return head, scale * logits.scatter(1, classes[:, None], own_left_out)
+    return _Head(centre, scale * directions), scale * logits.scatter(1, classes[:, None], own_left_out)
 
 
-def _with_head(backbone: nn.Module, head: nn.Linear) -> nn.Module:
+def _with_head(backbone: nn.Module, head: _Head) -> nn.Module:
     """The `Classifier` stays outermost, where the attack looks for its size."""
     if not isinstance(backbone, Classifier):
         return nn.Sequential(backbone, nn.Flatten(), head).eval()

@@ -57,7 +57,6 @@ class Surrogate:
         loss: Loss,
         around_pass: PassContext | None = None,
         members: Sequence[Network] = (),
-        forward: Callable[[Network, Tensor, torch.Size], Tensor] = Network.logits,
     ) -> Tensor:
         """Of the loss on the mean logits of `members`, which are all by default."""
         sizes = {member: member.input_size(images) for member in members or self.members}
@@ -71,7 +70,7 @@ class Surrogate:
             with ExitStack() as changes:
                 for member, size in sizes.items() if around_pass else ():
                     changes.enter_context(around_pass(member, size))  # type: ignore[misc]
-                logits = torch.stack([forward(member, part, size) for member, size in sizes.items()]).mean(0)
+                logits = torch.stack([member.logits(part, size) for member, size in sizes.items()]).mean(0)
                 value = loss(logits, part_labels).sum()
             require(value.requires_grad, "the loss has no gradient with respect to the images")
             parts.append(torch.autograd.grad(value, part)[0])

@@ -15,7 +15,7 @@ from apt_plugin.models.classifier import Classifier, resize
 from apt_plugin.models.readout import Readout
 from apt_plugin.surrogate.checks import Form, autocast, choose_form
 from apt_plugin.surrogate.fusion import fuse
-from apt_plugin.surrogate.tracing import is_wholly_traced, trace
+from apt_plugin.surrogate.tracing import trace
 from plugin_runs.contents import identify
 from plugin_runs.errors import InputError
 from plugin_runs.hardware import choose_dtype, is_out_of_memory
@@ -58,8 +58,6 @@ class Network:
                 forms[key] = choose_form(bare, traced, noise, sample, wanted, may_widen=precision == "auto")
         self.is_tuned, self.dtype = forms[key]
         self._net = _fused_once(model, traced, self.dtype) if traced and self.is_tuned else bare
-        # Whether every pass runs the same kernels. Code that could not be traced may decide otherwise each time.
-        self.is_static = self.is_tuned and preprocess is None and is_wholly_traced(traced)
         if not self.is_tuned:
             logger.info("%s cannot be fused, so it runs as it is", type(model).__name__)
 

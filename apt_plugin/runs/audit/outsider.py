@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,8 @@ from more_itertools import map_reduce
 from torch import Tensor, nn
 from tqdm import tqdm
 
-from apt_plugin.attack.methods import METHODS
+from apt_plugin.attack.losses import soft_margin_loss
+from apt_plugin.attack.methods import METHODS, Method
 from apt_plugin.attack.transforms import ScheduledTransform, Transform
 from apt_plugin.data.classes import index_of_name, read_class_names
 from apt_plugin.data.examples import Example
@@ -29,6 +31,8 @@ from plugin_runs.errors import require
 from plugin_runs.hardware import choose_device
 
 METHOD = METHODS["strong"]
+# A fitted head lets go of a picture's own class long before other models do.
+FOR_FITTED_HEADS = replace(METHOD, loss=partial(soft_margin_loss, rival_weight=0.3), own_class_weight=0.8)
 MOST_PER_CLASS = 20  # pictures. More hardly move a class's mean
 WARM_UP, TIMED_STEPS = 6, 6  # each gives each of three surrogates both sizes
 
@@ -87,17 +91,17 @@ class _Through(ScheduledTransform):
 class Outsider:
     """`classes` lists the model's index for each of the surrogates' outputs."""
 
-    def __init__(self, surrogates: Sequence[nn.Module], classes: Sequence[int], targeted: bool) -> None:
-        self._surrogates, self._targeted = surrogates, targeted
+    def __init__(self, surrogates: Sequence[nn.Module], classes: Sequence[int], targeted: bool, method: Method) -> None:
+        self._surrogates, self._targeted, self._method = surrogates, targeted, method
         self._places = {index: place for place, index in enumerate(classes)}
 
     def attack(
         self, attacker: str, images: Tensor, examples: Sequence[Example], eps: int, steps: int, seed: int,
         note_step: Callable[[], object],
     ) -> Tensor:  # fmt: skip
-        method = METHOD
+        method = self._method
         for kind in (kind for kind, name in EXPECTING.items() if name == attacker):
-            method = replace(METHOD, transform=_Through(Filter(kind, FILTERS[kind])))
+            method = replace(method, transform=_Through(Filter(kind, FILTERS[kind])))
         attack = APT(
             list(self._surrogates), eps / 255, steps=steps, method=method, seed=seed, on_step=lambda *_: note_step()
         )

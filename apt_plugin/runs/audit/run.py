@@ -26,7 +26,7 @@ from apt_plugin.runs.audit.baseline import Baseline
 from apt_plugin.runs.audit.clean_check import check_clean, has_skill
 from apt_plugin.runs.audit.job import Job, Task, plan_batches
 from apt_plugin.runs.audit.options import ALL_ATTACKERS, EXPECTING, FILTERS, NOISE, OUTSIDER, WHITE_BOX, AuditOptions
-from apt_plugin.runs.audit.outsider import METHOD, Outsider, fit, load_backbones
+from apt_plugin.runs.audit.outsider import FOR_FITTED_HEADS, METHOD, Outsider, fit, load_backbones
 from apt_plugin.runs.audit.subject import Subject, open_subject, read_labelled
 from apt_plugin.runs.kinds import AUDITS
 from apt_plugin.runs.scoring import distinct, score_finished
@@ -143,7 +143,8 @@ def _make_outsider(subject: Subject, backbones: list[nn.Module], targeted: bool)
         found = fit(backbones, subject.examples, labels, subject.frame, device)
         surrogates, accuracy = found.surrogates, found.accuracy
     is_fair = has_skill(accuracy["rate"] or 0, len(classes), LEAST_SURROGATE_SKILL)
-    return Outsider(surrogates, classes, targeted), {"accuracy": accuracy, "is_fair": is_fair}
+    method = FOR_FITTED_HEADS if targeted and not subject.is_imagenet else METHOD
+    return Outsider(surrogates, classes, targeted, method), {"accuracy": accuracy, "is_fair": is_fair}
 
 
 def _catch_up(runner: Runner, plan: Plan, scorers: Sequence[NamedModel]) -> None:
