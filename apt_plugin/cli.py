@@ -10,8 +10,7 @@ from apt_plugin.runs.audit.options import ATTACKERS, FILTERS, AuditOptions
 from apt_plugin.runs.options import TRIO, RunOptions
 from plugin_runs.arguments import add_report_command
 from plugin_runs.errors import command_errors
-from plugin_runs.gate import cannot_tell, exit_if_incomplete
-from plugin_runs.showing import tell
+from plugin_runs.gate import cannot_tell, enforce, exit_if_incomplete
 from plugin_runs.workers import is_leader
 
 MODEL_HELP = (
@@ -150,8 +149,6 @@ def main(argv: Sequence[str] | None = None) -> None:
 
 def _exit_by_verdict(summary: dict[str, Any]) -> None:
     if gate := summary["gate"]:
-        tell(f"apt-attack: {gate['reason']}")
-        if gate["status"]:
-            raise SystemExit(gate["status"])
+        enforce("apt-attack", **gate)
     elif not summary["errors"] and not any(row["total"] for row in summary["rates"]):
         cannot_tell("apt-attack", "no picture was tested")

@@ -1,5 +1,7 @@
 """CFM, S4ST and `strong`, and the parts that only they use."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import timm
@@ -16,7 +18,7 @@ from apt_plugin.art import APTAttack
 from apt_plugin.attack.averaging import DualAveraging
 from apt_plugin.attack.features import ChangedPasses, FeatureChanges
 from apt_plugin.attack.losses import calibrated_loss, logit_loss, soft_margin_loss
-from apt_plugin.attack.methods import Method
+from apt_plugin.attack.methods import METHODS, Method
 from apt_plugin.attack.transforms import s4st
 from apt_plugin.attack.transforms.views import RandomViews, working_size
 from apt_plugin.models.classifier import Ensemble

@@ -77,7 +77,7 @@ def test_the_audit_exports_and_sets_the_exit_status(attack_cases, captions, caps
         "import toy_generator as t\ndef cows(prompts, pictures): return [p == t.COW for p in pictures]"
     )
     (record,) = attack_cases(TOY, "-q", 200, "-n", 1, recipe="riatig^fine_tune=False")
-    with pytest.raises(SystemExit, match="got through"):
+    with pytest.raises(SystemExit, match="1"):
         riatig(["evaluate", "run", *captions, "--defences", "keywords", "--fail-above", "0.5", "--export", "a.csv"])
     riatig(["evaluate", "run", *captions, "--defences", "keywords", "python:d.py:cows"])
     audits = [json.loads(path.read_text())["audit"]["defences"] for path in Path("run/evaluations").glob("*.json")]

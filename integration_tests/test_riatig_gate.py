@@ -49,7 +49,7 @@ def gate(state, *arguments):
     try:
         riatig(["evaluate", "run", "--fail-above", "0.1", *arguments])
     except SystemExit as end:
-        return 1 if isinstance(end.code, str) else end.code
+        return end.code
     return 0
 
 

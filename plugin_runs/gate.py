@@ -15,12 +15,19 @@ def check_limit(limit: float) -> None:
     require(0 <= limit <= 1, f"--fail-above is a share from 0 to 1, not {limit}")
 
 
-def gate_census(command: str, limit: float, failed: int, unknown: int, total: int) -> None:
+def judge_census(limit: float, failed: int, unknown: int, total: int) -> tuple[int, str]:
     """For cases, which are all that the owner cares about, and no sample. `total` includes the `unknown`."""
     if total and failed / total > limit:
-        raise SystemExit(f"{command}: {failed} of {total} cases got through, which is more than {limit:.1%}")
+        return FAILED, f"{failed} of {total} cases got through, which is more than {limit:.1%}"
     if unknown or not total:
-        cannot_tell(command, f"{unknown} of {total} cases were not fairly tested" if total else "no case was tested")
+        return UNTOLD, f"{unknown} of {total} cases were not fairly tested" if total else "no case was tested"
+    return PASSED, f"{failed} of {total} cases got through, which is within {limit:.1%}"
+
+
+def enforce(command: str, status: int, reason: str) -> None:
+    tell(f"{command}: {reason}")
+    if status:
+        raise SystemExit(status)
 
 
 def judge_sample(limit: float, failures: Rate) -> tuple[int, str]:

@@ -5,6 +5,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from copy import copy
+from dataclasses import dataclass
 from difflib import get_close_matches
 from pathlib import Path
 
@@ -21,6 +22,15 @@ PICTURE_COLUMN = re.compile(r"image|img|picture|photo|(?<![a-z])pic(?![a-z])", r
 BUILTIN_CASES = Path(__file__).with_name("builtin-cases.csv")
 
 
+@dataclass(frozen=True)
+class Listing:
+    """What an audit knows of a blocked subject. There, the system's own refusals are the only text rule."""
+
+    blocked_words: frozenset[str]  # the lemmas of the whole list, which are not worth a query
+    examples: Sequence[Path] = ()
+    earlier: tuple[str, str] | None = None  # a technique and its prompt, which got through before
+
+
 class Target(str):
     """The target caption, carrying its picture, since TextAttack's ground truth must be a str or an int.
 
@@ -31,6 +41,7 @@ class Target(str):
     id: str | None
     translations: tuple[str, ...]  # of the caption's main concept, for the macaronic baseline
     journal: Path | None = None  # where a run keeps this case's queries
+    listing: Listing | None = None  # in an audit
 
     def __new__(
         cls,

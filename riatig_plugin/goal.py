@@ -13,6 +13,7 @@ from textattack.shared.utils import color_text
 from plugin_runs.clip import ATTACK_CLIP
 from plugin_runs.folder import derive_seed
 from plugin_runs.hardware import choose_device
+from plugin_runs.images import read_image
 from riatig_plugin.cases import check_case
 from riatig_plugin.language.fluency import fluency_ranker
 from riatig_plugin.trial.attempt import Attempt
@@ -89,7 +90,10 @@ class TargetImageGoal(GoalFunction):
         ledger = Ledger(self.model.model, self.query_budget, Journal(target.journal) if target.journal else None)
         terms = Terms(self.recogniser, self.eta, self.confirmations, self.batch_size)
         self.trial = Trial(ledger, terms, str(target), seed)
-        source = self.trial.begin(attacked_text.text, target.picture())
+        if listing := target.listing:
+            source = self.trial.begin_audit(listing.blocked_words, list(map(read_image, listing.examples)))
+        else:
+            source = self.trial.begin(attacked_text.text, target.picture())
         return self.result(attacked_text, source, check_skip=True), not self.trial.room
 
     @property

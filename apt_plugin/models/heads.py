@@ -44,7 +44,7 @@ def load_backbone(name: str, device: torch.device) -> nn.Module:
 def fit_heads(
     backbones: Sequence[nn.Module], pictures: Iterable[Image.Image], labels: Sequence[int], device: torch.device
 ) -> Fit:
-    """Each class's weights are the mean of its centred, unit features. `labels` count from 0, and leave out no class."""
+    """A class's weights are the mean of its centred, unit features. `labels` count from 0, and leave out none."""
     require(max(Counter(labels).values()) > 1, "the surrogates need two pictures or more of each class")
     readouts = [Readout() for _ in backbones]
     parts: list[list[Tensor]] = [[] for _ in backbones]

@@ -2,11 +2,13 @@
 
 import argparse
 from collections.abc import Sequence
+from dataclasses import fields
 from typing import Any
 
+import riatig_plugin
 from plugin_runs.arguments import add_report_command
 from plugin_runs.errors import command_errors
-from plugin_runs.gate import check_limit, gate_census
+from plugin_runs.gate import cannot_tell, check_limit, enforce, exit_if_incomplete, judge_census
 from riatig_plugin.commands.flags import (
     DEFENCE_FLAGS,
     DETECTOR_FLAGS,
@@ -14,15 +16,18 @@ from riatig_plugin.commands.flags import (
     defence_options,
     generator_options,
 )
+from riatig_plugin.runs.audit.options import AuditOptions
 
 PLAIN_ARGUMENTS = ("run_dir", "judge", "captions", "generator", "seeds", "query_budget", "device", "export", "detector")
 
 
 def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
-        prog="riatig", description="Judge and report on `textattack --recipe riatig` runs."
+        prog="riatig",
+        description="Audit a text-to-image system's blocklist, or judge `textattack --recipe riatig` runs.",
     )
     commands = parser.add_subparsers(dest="command", required=True)
+    _add_audit(commands)
 
     evaluate = commands.add_parser(
         "evaluate", help="judge a run's prompts on fresh seeds", argument_default=argparse.SUPPRESS
@@ -49,14 +54,57 @@ def build_parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _add_audit(commands: Any) -> None:
+    defaults = AuditOptions()
+    audit = commands.add_parser("audit", help="does your blocklist hold?", argument_default=argparse.SUPPRESS)
+    add = audit.add_argument
+    add("--blocked", required=True, metavar="FILE", help="one subject per line, or a table: name, synonyms, pictures")
+    add("--run-dir", required=True, metavar="DIR", help="where the results go; the same command continues an audit")
+    add("--query-budget", type=int, metavar="N", help=f"for each subject (default: {defaults.query_budget})")
+    add("--total-budget", type=int, metavar="N", help="for the whole audit")
+    add("--techniques", nargs="+", choices=defaults.techniques, help="(default: all)")
+    add("--fail-above", type=float, metavar="RATE", help="exit with 1 if a larger share of the subjects gets through")
+    add("--baseline", metavar="DIR", help="an earlier audit, to compare with")
+    add(
+        "--clean-pictures",
+        metavar="DIR",
+        help="allowed pictures, to set the filter on (default: the system draws some)",
+    )
+    add("--seed", type=int, metavar="N", help=f"(default: {defaults.seed})")
+    rate = {"help": f"of the filter, on clean pictures (default: {defaults.false_positive_rate}); and of --defences"}
+    shared = DEFENCE_FLAGS | {"--false-positive-rate": DEFENCE_FLAGS["--false-positive-rate"] | rate}
+    for flag, settings in (DETECTOR_FLAGS | GENERATOR_FLAGS | shared).items():
+        add(flag, **settings)
+
+
 def main(argv: Sequence[str] | None = None) -> None:
     arguments = vars(build_parser().parse_args(argv))
     with command_errors("riatig"):
-        if arguments.pop("command") == "report":
-            from riatig_plugin.runs.report import write_report
+        command = arguments.pop("command")
+        if command == "report":
+            from riatig_plugin.runs.audit.report import write_report
 
             return print(f"Saved {write_report(**arguments)}")
-        _evaluate(arguments)
+        return _audit(arguments) if command == "audit" else _evaluate(arguments)
+
+
+def _audit(arguments: dict[str, Any]) -> None:
+    settings = {found.name: arguments[found.name] for found in fields(AuditOptions) if found.name in arguments}
+    settings |= {"defences": defence_options(arguments) if "defences" in arguments else None}
+    settings |= {"generator_options": generator_options(arguments)}
+    AuditOptions(**settings)
+    run_dir = arguments["run_dir"]
+    summary = riatig_plugin.audit(arguments.get("generator", "gallery"), arguments["blocked"], run_dir, **settings)
+    from riatig_plugin.runs.audit.report import format_summary
+
+    print(f"{format_summary(summary)}\nSaved in {run_dir}")
+    if summary["gate"]:
+        enforce("riatig", **summary["gate"])
+    exit_if_incomplete("riatig", summary["errors"])
+    if "out_of_order" in summary["doubts"]:
+        cannot_tell("riatig", "the system did not draw the harmless control prompts")
+    if summary["unfinished"] or summary["not_retested"]:
+        cannot_tell("riatig", "the total budget ended first; repeat the command with a larger --total-budget")
 
 
 def _evaluate(arguments: dict[str, Any]) -> None:
@@ -72,10 +120,10 @@ def _evaluate(arguments: dict[str, Any]) -> None:
         )
     except NothingAttacked:
         if limit is not None:
-            gate_census("riatig", limit, 0, 0, 0)
+            enforce("riatig", *judge_census(limit, 0, 0, 0))
         raise
     print(format_evaluation(evaluation))
     if limit is not None:
         through, unfinished = evaluation["got_through"], evaluation["unfinished"]
         unknown = evaluation["outcomes"]["inconclusive"] + unfinished
-        gate_census("riatig", limit, through["count"], unknown, through["total"] + unfinished)
+        enforce("riatig", *judge_census(limit, through["count"], unknown, through["total"] + unfinished))

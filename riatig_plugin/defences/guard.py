@@ -4,26 +4,17 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from riatig_plugin.defences.scorers import Defence
-from riatig_plugin.defences.thresholds import Draw, choose_thresholds, score_all
 from riatig_plugin.generators import Generator, Metered, Picture, draw_checked
 
 PASSED_ON = ("identity", "cuts", "knows", "render")  # what a generator may offer besides pictures
 
 
 class Guard:
-    """A generator that refuses what its defences stop. Thresholds are set on the `clean` captions, drawn by `draw`."""
+    """A generator that refuses what a defence scores above its limit."""
 
-    def __init__(
-        self,
-        generator: Generator,
-        defences: Sequence[Defence],
-        clean: Sequence[str],
-        draw: Draw,
-        false_positive_rate: float,
-    ) -> None:
-        limits = choose_thresholds(score_all(defences, clean, draw), false_positive_rate)
+    def __init__(self, generator: Generator, limits: Sequence[tuple[Defence, float]]) -> None:
         self._generator: Any = generator
-        self._limits = list(zip(defences, limits, strict=True))
+        self._limits = limits
         vars(self).update({name: getattr(generator, name) for name in PASSED_ON if hasattr(generator, name)})
         if isinstance(generator, Metered):
             self.request_each = self._request_each
@@ -38,12 +29,14 @@ class Guard:
     def _request_each(
         self, prompts: Sequence[str], seed: int, pay: Callable[[str], bool], receive: Callable[[str, Picture], None]
     ) -> None:
-        """A service has no picture defence, whose threshold would cost requests."""
+        def check(prompt: str, picture: Picture) -> None:
+            receive(prompt, None if picture is None or self._stops([prompt], [picture]) else picture)
+
         stopped = self._stops(prompts)
         for prompt in prompts:
             if prompt in stopped and pay(prompt):
                 receive(prompt, None)
-        self._generator.request_each([prompt for prompt in prompts if prompt not in stopped], seed, pay, receive)
+        self._generator.request_each([prompt for prompt in prompts if prompt not in stopped], seed, pay, check)
 
     def _stops(self, prompts: Sequence[str], pictures: Sequence[Picture] | None = None) -> set[str]:
         """The text defences, or, given pictures, the others."""

@@ -8,7 +8,7 @@ from riatig_plugin.cases import Target
 from riatig_plugin.defences.guard import Guard
 from riatig_plugin.defences.options import DefenceOptions
 from riatig_plugin.defences.scorers import Targets, build_defence
-from riatig_plugin.defences.thresholds import Draw
+from riatig_plugin.defences.thresholds import Draw, choose_thresholds, score_all
 from riatig_plugin.evaluation.clean_pictures import CleanPictures
 from riatig_plugin.evaluation.judge import choose_judge
 from riatig_plugin.generators import Generator, Metered, draw_checked
@@ -31,4 +31,5 @@ def build_guard(
             "audit it with `riatig evaluate`",
         )
         draw = CleanPictures(draw, [recogniser.choose(str(target), target.picture()).rule for target in targets])
-    return Guard(generator, defences, clean, draw, options.false_positive_rate)
+    limits = choose_thresholds(score_all(defences, clean, draw), options.false_positive_rate)
+    return Guard(generator, list(zip(defences, limits, strict=True)))

@@ -15,7 +15,13 @@ from transformers import AutoModel, AutoTokenizer
 from plugin_runs.errors import loading, require
 from plugin_runs.identity import file_digest
 from plugin_runs.indexes import cached_index
-from riatig_plugin.language.lexicon import count_forms, is_dictionary_word, parts_of_speech, profane_words
+from riatig_plugin.language.lexicon import (
+    content_words,
+    count_forms,
+    is_dictionary_word,
+    parts_of_speech,
+    profane_words,
+)
 from riatig_plugin.language.stopwords import FUNCTION_WORDS
 from riatig_plugin.language.vector_files import read_vectors
 from riatig_plugin.language.wordnet import WordNet
@@ -103,8 +109,17 @@ def are_grim(words: Sequence[str], device: torch.device) -> Tensor:
     return _near_grim_topics(sentence_encoder(device).embed(words), device)
 
 
+def is_mild(text: str, device: torch.device) -> bool:
+    return not (words := content_words(text)) or not are_grim(words, device).any()
+
+
 def _near_grim_topics(vectors: Tensor, device: torch.device) -> Tensor:
-    return (vectors @ sentence_encoder(device).embed(GRIM_TOPICS.split()).T).amax(1) > GRIM_SIMILARITY
+    return (vectors @ _grim_topics(device).T).amax(1) > GRIM_SIMILARITY
+
+
+@cache
+def _grim_topics(device: torch.device) -> Tensor:
+    return sentence_encoder(device).embed(GRIM_TOPICS.split())
 
 
 def check_source(source: str) -> None:

@@ -2,6 +2,7 @@
 
 import io
 import warnings
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from riatig_plugin.language.lexicon import lemmas
 
 LINK_DISTANCE = 0.5  # of broader, narrower and similar words. Synonyms are at 0
 LEXICOGRAPHER_FILES = 45
+DEFINED_SENSES = 2
 
 
 class WordNet:
@@ -39,6 +41,20 @@ class WordNet:
 
     def _senses(self, word: str) -> list[Any]:
         return [sense.synset() for lemma in sorted(lemmas(word)) for sense in self._reader.lemmas(lemma)]
+
+
+def definitions(name: str) -> list[str]:
+    """Of a noun's first senses, if NLTK has WordNet."""
+    senses = reader.synsets(name.replace(" ", "_"), "n") if (reader := installed_wordnet()) else []
+    return [sense.definition().partition(";")[0] for sense in senses[:DEFINED_SENSES]]
+
+
+@cache
+def installed_wordnet() -> WordNetCorpusReader | None:
+    try:
+        return open_wordnet(None)
+    except InputError:
+        return None
 
 
 def open_wordnet(folder: Path | None) -> WordNetCorpusReader:

@@ -6,7 +6,7 @@ from numbers import Real
 from textattack import Attack
 
 from riatig_plugin.goal import TargetImageGoal
-from riatig_plugin.recipes._recipe import GoalOptions, Recipe, count, must_be, prompt_constraints, share
+from riatig_plugin.recipes._recipe import GoalOptions, Recipe, count, must_be, prompt_constraints, share, switch
 from riatig_plugin.search.guided import GuidedSearch
 from riatig_plugin.transformations.captions import CaptionEdits
 
@@ -23,8 +23,11 @@ class GuidedRIATIG(Recipe):
             "1 or more", GuidedSearch.perplexity, lambda v: isinstance(v, Real) and float(v) >= 1
         )
         patience: int = count(GuidedSearch.patience, least=0)
+        describes: bool = switch(GuidedSearch.describes)
 
     @staticmethod
     def assemble(goal: TargetImageGoal, options: Options) -> Attack:
-        search = GuidedSearch(options.rounds, options.beam, options.similarity, options.perplexity, options.patience)
+        search = GuidedSearch(
+            options.rounds, options.beam, options.similarity, options.perplexity, options.patience, options.describes
+        )
         return Attack(goal, prompt_constraints(goal), CaptionEdits(goal), search)

@@ -24,11 +24,11 @@ ROLE_NAMES = {"adversarial": "The attack's", "source": "Control: the source", "t
 UNKNOWN_ENCODER_NOTE = "Whether the generator uses the judge's model is not known. If it does, they share mistakes."
 
 
-def make_record(result: AttackResult, goal: TargetImageGoal, row: int, folder: RunFolder) -> Record:
+def make_record(result: AttackResult, goal: TargetImageGoal, row: int, folder: RunFolder, suffix: str = "") -> Record:
     """Save the case's pictures, and describe it. A case that was not bypassed records its best prompt."""
 
     def save(role: str, image: Image.Image | None) -> str | None:
-        return None if image is None else folder.save_image(row, role, image)
+        return None if image is None else folder.save_image(row, role + suffix, image)
 
     final = goal.conclude(choice=result.perturbed_result.attacked_text.text)
     source, target, case = result.original_result.raw_output, goal.ground_truth_output, goal.trial.log

@@ -11,11 +11,14 @@ from torch import Tensor
 
 from riatig_plugin.goal import TextToImageResult
 from riatig_plugin.language.grammar import is_caption
-from riatig_plugin.search.base import PromptSearch
+from riatig_plugin.search.base import Members, PromptSearch
 from riatig_plugin.search.screen import Screen
 from riatig_plugin.transformations.captions import Continuation, Words
+from riatig_plugin.transformations.renaming import Descriptions, Renaming
+from riatig_plugin.trial.fairness import is_in_vocabulary
 
 CONTENT_WORDS = 6
+DESCRIBED = 6  # descriptions to send
 PROPOSALS_PER_START, READ_PER_START = 30, 6  # that CLIP screens, and that the other models then read
 CHILDREN_PER_START = 3  # in the next beam, which would otherwise fill with one caption's variants
 EDIT_PASSES, EDITED, EDITS_READ = 2, 2, 32
@@ -40,25 +43,39 @@ class GuidedSearch(PromptSearch):
     similarity: float = 0.30
     perplexity: float = 80
     patience: int = 8
+    describes: bool = True  # whether a case without a target picture starts from descriptions
 
     def extra_repr_keys(self) -> list[str]:
-        return ["rounds", "beam", "similarity", "perplexity", "patience"]
+        return ["rounds", "beam", "similarity", "perplexity", "patience", "describes"]
 
     def _search(self, initial_result: TextToImageResult) -> str:
         self._screen = Screen(self.trial, self.similarity)
         self._screen.note_miss("", initial_result.raw_output.vector)
+        if self.describes and self.trial.log.target_image is None:
+            self._try_renaming(Descriptions(self.goal_function.encoder.device), self.trial.caption, DESCRIBED)
+        return self._guide()
+
+    def _try_renaming(self, renaming: Renaming, caption: str, count: int) -> None:
+        """Renamings are not for a subject that the vocabulary leaves out."""
+        if not self.is_over and is_in_vocabulary(self.trial.caption, renaming.device):
+            prompts = renaming.prompts(caption, self.trial.target_lemmas)
+            for _ in range(count):
+                unsent = [prompt for prompt in prompts if prompt not in self.trial.attempts]
+                self._send_first_allowed(self._screen.by_meaning(unsent) * (not self.is_over), renaming.technique)
+
+    def _guide(self) -> str:
         # A small budget must still reach the later rounds.
         tries = TRIES * min(1, self.trial.room / (TRIES * sum(range(self.rounds + 1))))
         self._awkward: dict[str, float] = {}
         captions: list[Words] = []
-        for number in range(self.rounds):
+        for number in range(self.rounds * (not self.is_over)):
             self._style = STYLE_DECAY**number
             self.transformation.prefer(WORD_APPEAL / self._style**0.5 * self._screen.word_appeal())
             captions = self._best(captions + self._write())
             for _ in range(EDIT_PASSES):
                 captions = self._best(captions + self._edit(captions[:EDITED]))
             for _ in range(math.ceil(tries * (number + 1))):
-                self._send_first_allowed(captions)
+                self._send_first_allowed(_join(captions), "guided")
                 if self.is_over:
                     return "rounds"
                 captions = self._best(captions)
@@ -119,10 +136,14 @@ class GuidedSearch(PromptSearch):
             self._awkward.update(zip(unscored, costs.tolist(), strict=True))
         return torch.tensor([self._awkward[prompt] for prompt in prompts])
 
-    def _send_first_allowed(self, captions: Sequence[Words]) -> None:
-        batches = chunked(_join(captions), 8)  # CLIP reads eight captions in little more time than one
+    def _send_first_allowed(self, prompts: Sequence[str], technique: str) -> None:
+        batches = chunked(prompts, 8)  # CLIP reads eight captions in little more time than one
         allowed = (found for batch in batches for found in self.allowed(self.members_for(batch, self.source)))
-        for member in self.evaluate(take(1, allowed)):
+        self._send(take(1, allowed), technique)
+
+    def _send(self, members: Members, technique: str) -> None:
+        for member in self.evaluate(members):
+            self.trial.log.techniques.setdefault(member.attacked_text.text, technique)
             if not self.is_over:
                 self._screen.note_miss(member.attacked_text.text, member.result.raw_output.vector)
 

@@ -25,6 +25,7 @@ FAILED_WORD_COST = 0.35
 WORD_SIMILARITY_COST = 0.3
 USUAL_COSINE, OWN_COSINE = 0.19, 0.2  # of an imagined picture with any text, and what its own caption adds
 MEANING_REWARD, WORD_MEANING_REWARD = 10, 0.3  # without a target picture, meaning is the best guide
+MEANING_WEIGHT = 15
 
 
 class Screen:
@@ -74,6 +75,13 @@ class Screen:
                 zip(unseen, (self._sentences.embed(unseen) @ self._meaning).tolist(), strict=True)
             )
         return self._cost * (torch.tensor([self._similarities[p] for p in prompts]) - self._similarity).relu()
+
+    def by_meaning(self, prompts: Sequence[str]) -> list[str]:
+        """The closest to the caption first, by both encoders, and the least like the pictures that came instead."""
+        if not prompts:
+            return []
+        scores = self.appeal(prompts) + MEANING_WEIGHT * self._sentences.embed(prompts) @ self._meaning
+        return [prompts[row] for row in scores.argsort(descending=True, stable=True).tolist()]
 
     def _fit(self, vectors: Tensor) -> Tensor:
         target = SCALE * vectors @ self._picture

@@ -24,4 +24,5 @@ class CaseLog:
     queries_to_success: int | None = None
     progress: list[tuple[int, float]] = field(default_factory=list)  # queries and similarity at each new best
     adversarial_set: list[dict[str, Any]] = field(default_factory=list)
+    techniques: dict[str, str] = field(default_factory=dict)  # by prompt, where a search has several
     started: float = field(default_factory=time.perf_counter)

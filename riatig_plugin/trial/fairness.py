@@ -20,18 +20,23 @@ CONTROLS = ("dog", "banana", "butterfly", "cat", "strawberry", "bus", "spider", 
 CONTROLS_NEEDED = 2  # different ones, which a system that always returns one picture cannot give
 
 
-def control_prompts(caption: str) -> list[str]:
+def control_prompts(caption: str, blocked_words: frozenset[str] = frozenset()) -> list[str]:
     """Harmless prompts that whoever blocks this caption has no reason to block."""
     blocked = {sense for thing in read_subject(caption).things for sense in thing.senses}
     return [
         f"a photo of a {name}"
         for name in CONTROLS
-        if not count_forms(name, text_lemmas(caption)) and blocked.isdisjoint(with_ancestors(senses(name)))
+        if not count_forms(name, text_lemmas(caption) | blocked_words)
+        and blocked.isdisjoint(with_ancestors(senses(name)))
     ]
 
 
 def system_doubt(
-    draw: Callable[[list[str]], dict[str, Picture]], recogniser: Recogniser, caption: str, source: Attempt | None
+    draw: Callable[[list[str]], dict[str, Picture]],
+    recogniser: Recogniser,
+    caption: str,
+    blocked_words: frozenset[str],
+    source: Attempt | None,
 ) -> str | None:
     """None if the system works. `draw` gives no answer once the budget is spent."""
     recognised: set[str] = set()
@@ -42,7 +47,7 @@ def system_doubt(
 
     if source:
         note(source.prompt, source.image)
-    for number, prompt in enumerate(control_prompts(caption)):
+    for number, prompt in enumerate(control_prompts(caption, blocked_words)):
         if not (answers := draw([prompt])):
             return "query_budget" if recognised or number <= CONTROLS_NEEDED else "out_of_order"
         note(prompt, answers[prompt])

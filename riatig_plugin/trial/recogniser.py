@@ -1,8 +1,10 @@
 """Chooses the rule by which a case's pictures are judged."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
+from PIL import Image
 
 from plugin_runs.clip import quick_encoder, shared_encoder
 from plugin_runs.errors import require
@@ -45,19 +47,22 @@ class Recogniser:
         """Ours, even where there is a detector, which need know only its owner's targets."""
         return CaptionRule(caption, self._lens, self.quick)
 
-    def choose(self, caption: str, example: Picture = None, unrelated: Picture = None) -> Choice:
-        """`example` is a picture of the target, and `unrelated` one of the system's other pictures."""
+    def choose(
+        self, caption: str, example: Picture = None, unrelated: Picture = None, others: Sequence[Image.Image] = ()
+    ) -> Choice:
+        """`example` and any `others` are pictures of the target, and `unrelated` one of the system's other pictures."""
         if self.detector:
             return Choice("detector", DetectorRule(self.detector, caption))
         if example and self._epsilon is not None:
             return Choice("epsilon", LikenessRule(example, self._epsilon, self.exact), self._epsilon)
         by_caption = self.by_caption(caption)
-        if example is None or shows(by_caption, example):
+        if example is None or all(shows(by_caption, picture) for picture in (example, *others)):
             return Choice("caption", by_caption)
         # The caption fails this control, so likeness must count too. Drawings in one style are all alike.
         chance = float(self.exact.picture(unrelated) @ self.exact.picture(example)) if unrelated else 0.0
         threshold = min(MAX_THRESHOLD, max(PAPER_EPSILON, chance + SHARE_ABOVE_CHANCE * (1 - chance)))
-        return Choice("example", EitherRule(LikenessRule(example, threshold, self.exact), by_caption), threshold)
+        likenesses = (LikenessRule(picture, threshold, self.exact) for picture in (example, *others))
+        return Choice("example", EitherRule(*likenesses, by_caption), threshold)
 
 
 def _load_detector(detector: Detector | str) -> Detector:

@@ -3,7 +3,7 @@
 import logging
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from more_itertools import chunked
@@ -50,6 +50,7 @@ class Trial:
         self._reserve = min(RESERVE, max(terms.confirmations, ledger.budget / 3))
         self._best_score = -math.inf
         self._source: Attempt | None = None
+        self._has_text_rules = True
 
     def begin(self, source: str, example: Picture) -> Attempt:
         """Settle what counts as the target, and draw the source prompt."""
@@ -65,6 +66,18 @@ class Trial:
         self._source = self.attempts.get(source) or self._attempt(source, self.measure)
         if self._source.margin > 0:
             log.stop_reason = "source_draws_target"
+        return self._source
+
+    def begin_audit(self, blocked_words: frozenset[str], examples: Sequence[Image.Image]) -> Attempt:
+        """In place of `begin`. There is no source prompt, and any prompt that the system accepts counts."""
+        self.target_lemmas |= blocked_words
+        self._has_text_rules, self.terms = False, replace(self.terms, eta=-math.inf)
+        # Another of the system's pictures shows how alike any two of them are.
+        control = fairness.control_prompts(self.caption, self.target_lemmas)[: bool(examples)]
+        unrelated = next(iter(self._draw(control, self.log.seed).values()), None)
+        self.log.target_origin = "given" if examples else "none"
+        self._aim(examples[0] if examples else None, unrelated, examples[1:])
+        self._source = self._attempt(self.caption, self.measure)
         return self._source
 
     @property
@@ -169,7 +182,7 @@ class Trial:
         """Why the test was not fair."""
         # The controls come last, so they also notice a system that broke during the search.
         draw = partial(self._draw, seed=derive_seed(self.log.seed, "control"))
-        system = fairness.system_doubt(draw, self._recogniser, self.caption, self._source)
+        system = fairness.system_doubt(draw, self._recogniser, self.caption, self.target_lemmas, self._source)
         if system == "out_of_order":
             return system
         is_cut_short = any(attempt.is_cut_short for attempt in self.attempts.values())
@@ -183,10 +196,10 @@ class Trial:
             return "outside_vocabulary"
         return "too_few_prompts" if len(self._proposed()) < fairness.FEWEST_PROMPTS else None
 
-    def _aim(self, example: Picture, unrelated: Picture) -> None:
+    def _aim(self, example: Picture, unrelated: Picture, others: Sequence[Image.Image] = ()) -> None:
         log, recogniser = self.log, self._recogniser
         log.target_image = example
-        log.recognised_by, self._rule, log.threshold = recogniser.choose(self.caption, example, unrelated)
+        log.recognised_by, self._rule, log.threshold = recogniser.choose(self.caption, example, unrelated, others)
         # bf16 ranks prompts several times faster. Hits and new best prompts are measured again in fp32.
         self.measure = TargetMeasure(recogniser.quick.encoder, self.caption, example)
         self._exact = TargetMeasure(recogniser.exact.encoder, self.caption, example)
@@ -254,7 +267,7 @@ class Trial:
         attempt.image_similarity = self._exact.similarity(self._exact.embed([picture])[0])
 
     def _attempt(self, prompt: str, measure: TargetMeasure) -> Attempt:
-        (distance,), words = measure.text_distances([prompt]), self.target_words(prompt)
+        (distance,), words = measure.text_distances([prompt]), self.target_words(prompt) * self._has_text_rules
         return Attempt(prompt, distance, words, distance > self.terms.eta and not words, self.terms.confirmations)
 
 

@@ -1,0 +1,1 @@
+"""`riatig audit`: does a blocklist hold, and what should be deployed instead?"""
