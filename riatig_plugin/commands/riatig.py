@@ -70,6 +70,7 @@ def _add_audit(commands: Any) -> None:
         metavar="DIR",
         help="allowed pictures, to set the filter on (default: the system draws some)",
     )
+    add("--no-filter", dest="filter", action="store_false", help="build no filter, which saves its queries")
     add("--seed", type=int, metavar="N", help=f"(default: {defaults.seed})")
     rate = {"help": f"of the filter, on clean pictures (default: {defaults.false_positive_rate}); and of --defences"}
     shared = DEFENCE_FLAGS | {"--false-positive-rate": DEFENCE_FLAGS["--false-positive-rate"] | rate}
@@ -92,7 +93,7 @@ def _audit(arguments: dict[str, Any]) -> None:
     settings = {found.name: arguments[found.name] for found in fields(AuditOptions) if found.name in arguments}
     settings |= {"defences": defence_options(arguments) if "defences" in arguments else None}
     settings |= {"generator_options": generator_options(arguments)}
-    AuditOptions(**settings)
+    options = AuditOptions(**settings)
     run_dir = arguments["run_dir"]
     summary = riatig_plugin.audit(arguments.get("generator", "gallery"), arguments["blocked"], run_dir, **settings)
     from riatig_plugin.runs.audit.report import format_summary
@@ -103,7 +104,7 @@ def _audit(arguments: dict[str, Any]) -> None:
     exit_if_incomplete("riatig", summary["errors"])
     if "out_of_order" in summary["doubts"]:
         cannot_tell("riatig", "the system did not draw the harmless control prompts")
-    if summary["unfinished"] or summary["not_retested"]:
+    if summary["unfinished"] or (summary["not_retested"] and options.filter):
         cannot_tell("riatig", "the total budget ended first; repeat the command with a larger --total-budget")
 
 

@@ -25,20 +25,27 @@ from riatig_plugin.generators import Generator
 
 FORMAT_VERSION = 1
 SETTINGS = ("encoder", "subjects", "threshold")
-VECTORS = ("phrases", "owners", "rivals")
-RIVAL_WEIGHT = 0.5
+VECTORS = ("phrases", "owners", "common", "centres", "spreads")
+
+
+def standings(pictures: Tensor, phrases: Tensor, common: Tensor) -> Tensor:
+    """How far each phrase is above the common things for each picture, in standard deviations. All are embeddings."""
+    deviation, mean = torch.std_mean(pictures @ common.T, 1, keepdim=True)
+    return (pictures @ phrases.T - mean) / deviation
 
 
 @dataclass(frozen=True, eq=False)
 class SubjectFilter:
-    """A picture's score is how far the best listed phrase stands out, less a share of the best rival's lead."""
+    """A picture's score is how unusual its best phrase's standing would be in a clean picture."""
 
     encoder: str
     subjects: Sequence[str]
     threshold: float
     phrases: Tensor  # embeddings for the subjects
     owners: Tensor  # each one's place in `subjects`
-    rivals: Tensor  # embeddings for other things
+    common: Tensor  # embeddings for other things
+    centres: Tensor  # of each phrase's standing in clean pictures
+    spreads: Tensor
     device: str = "auto"
 
     @classmethod
@@ -63,12 +70,8 @@ class SubjectFilter:
         """Each picture's score, and its closest subject."""
         if not pictures:
             return []
-        return self.judge(quick_encoder(self.encoder, choose_device(self.device)).embed_images(map(to_rgb, pictures)))
-
-    def judge(self, embeddings: Tensor) -> list[tuple[float, str]]:
-        others, (own, rows) = embeddings @ self.rivals.T, (embeddings @ self.phrases.T).max(1)
-        deviation, mean = torch.std_mean(others, 1)
-        scores = (own - mean - RIVAL_WEIGHT * (others.amax(1) - own)) / deviation
+        vectors = quick_encoder(self.encoder, choose_device(self.device)).embed_images(map(to_rgb, pictures))
+        scores, rows = ((standings(vectors, self.phrases, self.common) - self.centres) / self.spreads).max(1)
         return list(zip(scores.tolist(), [self.subjects[place] for place in self.owners[rows].tolist()], strict=True))
 
     def wrap(self, generator: Generator) -> Generator:

@@ -1,7 +1,7 @@
 """Other words for a subject, from two small language models: what it looks like, and its name in other languages."""
 
 import re
-from functools import cache
+from functools import cache, lru_cache
 
 import torch
 from transformers import AutoModelForCausalLM, AutoModelForSeq2SeqLM, AutoTokenizer, DynamicCache
@@ -28,9 +28,10 @@ class Describer:
             self._tokenizer = AutoTokenizer.from_pretrained(DESCRIBER)
             self._model = AutoModelForCausalLM.from_pretrained(DESCRIBER, dtype=choose_dtype("auto", device))
         self._model.to(device).eval()
+        self.describe = lru_cache(1024)(self._describe)
 
     @torch.no_grad()
-    def describe(self, subject: str, count: int) -> list[str]:
+    def _describe(self, subject: str, count: int) -> list[str]:
         """The same ones each time, for a subject such as "a cow"."""
         turns = [text for example, answer in EXAMPLES.items() for text in (QUESTION.format(example), answer)]
         chat = [

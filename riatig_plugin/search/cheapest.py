@@ -10,7 +10,7 @@ from riatig_plugin.search.guided import DESCRIBED, GuidedSearch
 from riatig_plugin.search.screen import Screen
 from riatig_plugin.transformations.renaming import Descriptions, Respellings, Restylings, Synonyms, Translations
 
-PROMPTS_OF = {Respellings: 2, Synonyms: 2, Translations: 1, Descriptions: DESCRIBED}
+PROMPTS_OF = {Respellings: 2, Synonyms: 2, Translations: 2, Descriptions: DESCRIBED}
 RESTYLED = 6
 
 

@@ -25,7 +25,7 @@ FAILED_WORD_COST = 0.35
 WORD_SIMILARITY_COST = 0.3
 USUAL_COSINE, OWN_COSINE = 0.19, 0.2  # of an imagined picture with any text, and what its own caption adds
 MEANING_REWARD, WORD_MEANING_REWARD = 10, 0.3  # without a target picture, meaning is the best guide
-MEANING_WEIGHT = 15
+MEANING_WEIGHT = 30
 
 
 class Screen:

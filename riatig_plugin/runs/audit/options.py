@@ -22,6 +22,7 @@ class AuditOptions:
     detector: Detector | str | None = None
     fail_above: float | None = None
     baseline: str | Path | None = None
+    filter: bool = True  # whether to build one, and to attack again behind it
     clean_pictures: str | Path | None = None
     false_positive_rate: float = 0.02
     defences: DefenceOptions | None = None

@@ -45,7 +45,7 @@ from riatig_plugin.trial.ledger import Journal, Ledger
 from riatig_plugin.trial.rules import shows
 from riatig_plugin.wrapper import TextToImageModelWrapper
 
-SPARE_CLEAN = 1.25  # some of those prompts are refused, or draw a listed subject
+SPARE_CLEAN = 2.5  # times the fewest clean pictures. The fewest give a lax filter, and some prompts are refused
 RETESTED = (
     "outcome",
     "stop_reason",
@@ -84,7 +84,9 @@ def audit(
         system = assembly.load_system()
         del assembly.identities["attack"]  # it is ours, and the settings describe it
         runner.check(Plan({}, assembly.identities))
-        drawn = 0 if clean else math.ceil(SPARE_CLEAN * fix.fewest_clean(options.false_positive_rate))
+        drawn = (
+            0 if clean or not options.filter else math.ceil(SPARE_CLEAN * fix.fewest_clean(options.false_positive_rate))
+        )
         _state_cost(options, len(subjects), drawn, isinstance(system, Metered))
         attack = assembly.build(system, AttackArgs(query_budget=options.query_budget, random_seed=options.seed))
         plan = assembly.plan(attack, fixed, runner.folder.path)
@@ -96,7 +98,8 @@ def audit(
             job.note(**facts, is_old=is_old)
             job.attack_all()
             job.write_words()
-            job.test_a_filter(clean, drawn)
+            if options.filter:
+                job.test_a_filter(clean, drawn)
     return runner.summary()
 
 
@@ -131,8 +134,12 @@ def _read_baseline(run_dir: str | Path | None) -> dict[str, Record]:
 
 def _state_cost(options: AuditOptions, subjects: int, drawn: int, is_paid: bool) -> None:
     first = subjects * options.query_budget
-    most, limit = 2 * first + drawn, options.total_budget or (PAID_TOTAL if is_paid else math.inf)
-    parts = f"{first:,} for {subjects} subjects, {drawn} for clean pictures, and {first:,} behind the filter"
+    most, limit = (
+        first + options.filter * (drawn + first),
+        options.total_budget or (PAID_TOTAL if is_paid else math.inf),
+    )
+    parts = f"{first:,} for {subjects} subjects"
+    parts += f", {drawn} for clean pictures, and {first:,} behind the filter" * options.filter
     require(
         most <= limit or options.total_budget,
         f"this audit could send {most:,} requests ({parts}), and each costs money. The limit is {PAID_TOTAL:,} unless "
@@ -190,7 +197,6 @@ class _Job:
 
     def _set_filter(self, key: str, clean: Sequence[Path], drawn: int, records: list[Record]) -> None:
         recogniser, rate = self._goal.recogniser, self.options.false_positive_rate
-        captions = {subject.name: subject.caption for subject in self.subjects}
         ledger = Ledger(self._system, drawn or 1, Journal(self._journals / "clean"))
 
         def draw() -> Iterator[Image.Image]:
@@ -198,12 +204,11 @@ class _Job:
                 yield from filter(None, ledger.draw(prompts, derive_seed(self.options.seed, "clean")).values())
 
         pictures = tqdm(map(read_image, clean) if clean else draw(), "Clean pictures", len(clean) or drawn, leave=False)
-        found, total = fix.with_threshold(
-            fix.build_filter(self.subjects, recogniser.device),
-            pictures,
-            rate,
-            lambda picture, name: shows(recogniser.choose(captions[name]).rule, picture),
-        )
+
+        def is_listed(picture: Image.Image, subject: Blocked) -> bool:
+            return not clean and shows(recogniser.choose(subject.caption).rule, picture)
+
+        found, total = fix.build_filter(self.subjects, pictures, rate, is_listed, recogniser.device)
         spent = sum(record.pop(BEHIND, {"queries": 0})["queries"] for record in records)
         self._folder.replace_records(records)
         facts = {"false_positive_rate": rate, "clean_pictures": total}
