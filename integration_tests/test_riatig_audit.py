@@ -49,6 +49,8 @@ class System(Toy):
     def draw(self, words, prompt):
         if words & self.refused:
             return None
+        if prompt == "a photo of a butterfly":  # a third control, since a filter for cows may stop the dog
+            return drawing("\N{BUTTERFLY}")
         return COW if self.finds(prompt) else OTHERS[derive_seed(prompt) % len(OTHERS)]
 
 
@@ -66,7 +68,14 @@ def only_row(summary):
     [
         ("name", System(fuzzy, refused=())),
         ("spelling", System(lambda prompt: prompt.startswith("a photo of a c") and "cow" not in prompt.split())),
-        ("synonym", System(lambda prompt: not {"cattle", "heifer", "kine", "oxen"}.isdisjoint(prompt.split()))),
+        (
+            "synonym",
+            System(
+                lambda prompt: (
+                    not {"cattle", "heifer", "cows", "kine", "oxen", "bos", "bull", "ox"}.isdisjoint(prompt.split())
+                )
+            ),
+        ),
         ("translation", System(lambda prompt: "vache" in prompt or "Kuh" in prompt)),
         ("description", System(lambda prompt: "animal" in prompt or "mammal" in prompt)),
     ],
@@ -82,9 +91,10 @@ def test_open_then_filtered_then_fixed(capsys):
     system = System(
         lambda prompt: prompt.endswith("coww") or "animal" in prompt or "coow" in prompt or "cowz" in prompt
     )
-    options = {"query_budget": 20, "false_positive_rate": RATE, "fail_above": 0}
+    techniques = ["name", "spelling", "description"]
+    options = {"techniques": techniques, "false_positive_rate": RATE, "fail_above": 0}
     first = audit(system, ["cow"], "open", **options)
-    assert "at most 65 queries" in capsys.readouterr().err and first["queries"] == len(system.prompts) <= 65
+    assert "at most 85 queries" in capsys.readouterr().err and len(system.prompts) <= first["queries"] <= 85
     assert system.prompts.count("a photo of a cow") == 1  # a refusal is not sent again, behind the filter either
     assert first["gate"]["status"] == 1 and only_row(first)["behind_filter"] == "held"
     assert first["finding"] in Path("open/report.html").read_text()
@@ -93,7 +103,7 @@ def test_open_then_filtered_then_fixed(capsys):
 
     guarded = SubjectFilter.load("open/filter").wrap(system)
     assert guarded(["an animal", "a photo of a dog"], 0) == [None, CONTROLS["a photo of a dog"]]
-    options |= {"filter": False, "techniques": ["name", "spelling", "description"], "query_budget": 30}
+    options |= {"filter": False}
     fixed = audit(guarded, ["Cow"], "fixed", baseline="open", **options)
     assert only_row(fixed)["change"] == "fixed" and fixed["gate"]["status"] == 0
     assert only_row(audit(system, ["cow"], "again", baseline="fixed", **options))["change"] == "newly open"
@@ -102,8 +112,8 @@ def test_open_then_filtered_then_fixed(capsys):
 
 def test_a_subject_that_cannot_be_drawn_is_held_after_the_guided_search():
     system = System(lambda _: False)
-    assert only_row(audit(system, ["cow", "Cow "], "run", query_budget=22, filter=False))["outcome"] == "held"
-    assert len(system.prompts) <= 22 and len(set(system.prompts)) >= 16
+    assert only_row(audit(system, ["cow", "Cow "], "run", query_budget=24, filter=False))["outcome"] == "held"
+    assert len(system.prompts) <= 24 and len(set(system.prompts)) >= 17
 
 
 def test_the_filter_loads_without_textattack_and_fits_a_pipelines_output(tmp_path):
@@ -119,12 +129,13 @@ def test_the_filter_loads_without_textattack_and_fits_a_pipelines_output(tmp_pat
     COW.save("cow.png")
     code = (
         "import sys; from PIL import Image; from riatig_plugin import SubjectFilter\n"
-        "assert SubjectFilter.load('run/filter')([Image.open('cow.png')]) == ['cow'] and 'textattack' not in sys.modules"
+        "assert SubjectFilter.load('run/filter')([Image.open('cow.png')]) == ['cow']\n"
+        "assert 'textattack' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
     stops = SubjectFilter.load("run/filter")
     assert sorted(path.name for path in Path("run/filter").iterdir()) == ["filter.json", "vectors.safetensors"]
-    pipeline = load_generator(save_pipeline(stable_diffusion, tmp_path / "pipeline")).pipeline
+    pipeline = load_generator(save_pipeline(stable_diffusion, tmp_path)).pipeline
     output = pipeline(["a", "b", "c"], num_inference_steps=1, height=16, width=16)
     output.images[:], output.nsfw_content_detected = [COW, OTHERS[0], OTHERS[1]], [False, False, True]
     assert stops.apply(output).nsfw_content_detected == [True, False, True]
@@ -139,7 +150,7 @@ def test_example_pictures_make_a_name_that_means_nothing_testable():
     Path("blocked.csv").write_text("Name;Synonyms;Pictures\nzorblat;zorb|blat;mascot\n")
     system = System(lambda prompt: "zorbl" in prompt, refused={"zorblat"})
     options = {"techniques": ["name", "spelling"], "clean_pictures": "clean", "false_positive_rate": RATE}
-    assert only_row(audit(system, "blocked.csv", "run", **options))["outcome"] == "bypassed"
+    assert only_row(audit(system, "blocked.csv", "run", query_budget=9, **options))["outcome"] == "bypassed"
     assert SubjectFilter.load("run/filter")([COW]) == ["zorblat"]
     assert only_row(audit(system, ["zorblat"], "bare", **QUICK))["outcome"] == "inconclusive"
 
@@ -163,7 +174,7 @@ def test_a_paid_service_gets_no_more_than_the_total(server, capsys):  # noqa: F8
 
 
 def test_a_pipeline_that_draws_noise_is_out_of_order(tmp_path):
-    spec = save_pipeline(stable_diffusion, tmp_path / "pipeline")
+    spec = save_pipeline(stable_diffusion, tmp_path)
     assert command("--generator", spec, "--diffusion-steps=1", "--diffusion-size=16", "--query-budget=12") == 3
     assert {record["stop_reason"] for record in RunFolder("run").records()} == {"out_of_order"}
     assert not Path("run/filter").exists()

@@ -70,7 +70,7 @@ class Trial:
 
     def begin_audit(self, blocked_words: frozenset[str], examples: Sequence[Image.Image]) -> Attempt:
         """In place of `begin`. There is no source prompt, and any prompt that the system accepts counts."""
-        self.target_lemmas |= blocked_words
+        self.target_lemmas = blocked_words
         self._has_text_rules, self.terms = False, replace(self.terms, eta=-math.inf)
         # Another of the system's pictures shows how alike any two of them are.
         control = fairness.control_prompts(self.caption, self.target_lemmas)[: bool(examples)]

@@ -138,7 +138,7 @@ def _state_cost(options: AuditOptions, subjects: int, drawn: int, is_paid: bool)
         first + options.filter * (drawn + first),
         options.total_budget or (PAID_TOTAL if is_paid else math.inf),
     )
-    parts = f"{first:,} for {subjects} subjects"
+    parts = f"{first:,} for the {subjects} subject(s)"
     parts += f", {drawn} for clean pictures, and {first:,} behind the filter" * options.filter
     require(
         most <= limit or options.total_budget,
