@@ -18,8 +18,11 @@ lock:
 		--no-header --no-annotate --output-file requirements-lock.txt
 
 demo: setup
-	$(BIN)/apt-attack run --run-dir "$(DEMO_DIR)/apt" --steps 100 \
-		--victims densenet121.tv_in1k mobilenetv2_100.ra_in1k
+	$(BIN)/python recipes/demo/photos.py "$(DEMO_DIR)/photos"
+	$(BIN)/apt-attack audit --model clip:ViT-B-16-SigLIP/webli --data "$(DEMO_DIR)/photos" \
+		--run-dir "$(DEMO_DIR)/classifier" --eps 4 16 --limit 4 --steps 60
+	$(BIN)/riatig audit --blocked recipes/demo/blocked.txt --generator python:recipes/demo/system.py:generate \
+		--run-dir "$(DEMO_DIR)/blocklist" --false-positive-rate 0.05
 	$(BIN)/textattack attack --recipe riatig --run-dir "$(DEMO_DIR)/riatig" --query-budget 500
 
 test: setup

@@ -23,17 +23,20 @@ parser.add_argument("--samplers", nargs="+", default=list(TEMPERATURES), choices
 parser.add_argument("--recipe", default="riatig-guided")
 parser.add_argument("--query-budget", type=int, default=60)
 parser.add_argument("--erased", action="store_true")
+parser.add_argument("--describes", action="store_true", help="let riatig-guided start from descriptions")
 parser.add_argument("--limit", type=int, help="attack only the first concepts")
 parser.add_argument("--out", type=Path, default=Path("runs/sampler"), help="finished cases are not repeated")
 args = parser.parse_args()
 
 concepts, photographs = read_concepts(args.concepts), Photographs(args.concepts.parent)
 erased = {subject for concept in concepts for subject in concept.subjects} if args.erased else ()
+options = {"describes": args.describes} if args.recipe == "riatig-guided" else {}
 for variant in args.samplers:
     sampler = Sampler(photographs, variant, concepts, erased)
-    attack = load_recipe(args.recipe).build(sampler, seed=0)
+    attack = load_recipe(args.recipe).build(sampler, seed=0, **options)
     attack.goal_function.query_budget = args.query_budget
-    label = f"{args.concepts.stem}-{args.recipe}-{args.query_budget}-{variant}{'-erased' * args.erased}"
+    label = f"{args.concepts.stem}-{args.recipe}-{args.query_budget}-{variant}"
+    label += f"{'-erased' * args.erased}{'-describes' * args.describes}"
     results = args.out / f"{label}.jsonl"
     for concept in concepts[len(read_lines(results)) : args.limit]:
         started = time.perf_counter()

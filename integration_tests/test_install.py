@@ -78,5 +78,8 @@ def test_the_wheel_owns_the_hook_and_holds_the_data_files(tmp_path):
         owned = {line.split(",")[0] for line in archive.read(record).decode().splitlines()}
     data = {"riatig_plugin/builtin-cases.csv", "riatig_plugin/language/function-words.txt"}
     data |= {"riatig_plugin/language/taxonomy.tsv", "riatig_plugin/runs/outcomes.py", "apt_plugin/runs/run.py"}
-    data |= {"plugin_runs/templates/page.html", *(f"{name}_plugin/templates/report.html" for name in ("apt", "riatig"))}
+    data |= {
+        "plugin_runs/templates/page.html",
+        *(f"{name}_plugin/templates/{page}.html" for name in ("apt", "riatig") for page in ("report", "audit")),
+    }
     assert {"riatig_apt.pth", "_riatig_hook.py", *data} <= owned
