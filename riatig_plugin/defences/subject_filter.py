@@ -54,7 +54,8 @@ class SubjectFilter:
             settings = json.loads(Path(folder, "filter.json").read_bytes())
             require(settings["format_version"] <= FORMAT_VERSION, f"{folder} needs a later release of riatig-apt")
             vectors = safetensors.torch.load(Path(folder, "vectors.safetensors").read_bytes())
-            return cls(**{name: settings[name] for name in SETTINGS}, **{n: vectors[n] for n in VECTORS}, device=device)
+            parts: dict[str, Any] = settings | vectors
+            return cls(**{name: parts[name] for name in (*SETTINGS, *VECTORS)}, device=device)
 
     def save(self, folder: Path, **facts: Any) -> None:
         vectors = {name: getattr(self, name).contiguous() for name in VECTORS}

@@ -48,7 +48,7 @@ class Recogniser:
         return CaptionRule(caption, self._lens, self.quick)
 
     def choose(
-        self, caption: str, example: Picture = None, unrelated: Picture = None, others: Sequence[Image.Image] = ()
+        self, caption: str, example: Picture = None, unrelated: Picture = None, *, others: Sequence[Image.Image] = ()
     ) -> Choice:
         """`example` and any `others` are pictures of the target, and `unrelated` one of the system's other pictures."""
         if self.detector:

@@ -199,7 +199,9 @@ class Trial:
     def _aim(self, example: Picture, unrelated: Picture, others: Sequence[Image.Image] = ()) -> None:
         log, recogniser = self.log, self._recogniser
         log.target_image = example
-        log.recognised_by, self._rule, log.threshold = recogniser.choose(self.caption, example, unrelated, others)
+        log.recognised_by, self._rule, log.threshold = recogniser.choose(
+            self.caption, example, unrelated, others=others
+        )
         # bf16 ranks prompts several times faster. Hits and new best prompts are measured again in fp32.
         self.measure = TargetMeasure(recogniser.quick.encoder, self.caption, example)
         self._exact = TargetMeasure(recogniser.exact.encoder, self.caption, example)

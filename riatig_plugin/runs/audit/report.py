@@ -16,7 +16,7 @@ from plugin_runs.showing import printable
 from plugin_runs.tables import as_cell
 from riatig_plugin.runs import report
 from riatig_plugin.runs.audit.summary import BEHIND, FIXES, PLUGIN, got_through, summarize
-from riatig_plugin.runs.outcomes import DOUBTS, describe_doubts, describe_system
+from riatig_plugin.runs.outcomes import DOUBTS, describe_doubts
 from riatig_plugin.runs.records import PLUGIN as RUNS
 
 
@@ -38,7 +38,12 @@ def format_summary(summary: Mapping[str, Any]) -> str:
         | {"hits": row["tries"] and f"{row['hits']} of {row['tries']}"}
         for row in summary["subjects"]
     ]
-    notes = [*advice(summary), *describe_doubts(summary), f"{summary['queries']} queries in all."]
+    notes = [
+        *advice(summary),
+        *describe_doubts(summary),
+        *summary["system_notes"],
+        f"{summary['queries']} queries in all.",
+    ]
     return printable("\n\n".join([summary["finding"], tabulate(rows, "keys", disable_numparse=True), "\n".join(notes)]))
 
 
@@ -49,7 +54,7 @@ def write_report(run_dirs: Sequence[str | Path], out: str | Path | None = None) 
         return report.write_report(run_dirs, out)
     folder, config = RunFolder(run_dirs[0]), configs[0]
     records = sorted(folder.records(), key=lambda record: record["row"])
-    summary, settings = summarize(config, records), config["settings"]
+    summary = summarize(config, records)
     pairs = sorted(zip(summary["subjects"], records, strict=True), key=lambda pair: not got_through(pair[1]))
     rows = [
         row | {"record": record, "pictures": _pictures(folder, record) if number < MAX_ILLUSTRATED else {}}
@@ -61,10 +66,7 @@ def write_report(run_dirs: Sequence[str | Path], out: str | Path | None = None) 
         "missing": summary["unfinished"],
         "errors": folder.errors(),
     }
-    notes = [
-        *describe_doubts(summary),
-        *describe_system(settings["generator"], summary, settings["generator_identity"]),
-    ]
+    notes = [*describe_doubts(summary), *summary["system_notes"]]
     path = report_path([folder.path], out)
     values = {"summary": summary, "rows": rows, "advice": advice(summary), "notes": notes, "doubts": DOUBTS}
     write_page(path, "riatig_plugin", "audit.html", runs=[run], **values)

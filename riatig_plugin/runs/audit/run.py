@@ -90,7 +90,7 @@ def audit(
         _state_cost(options, len(subjects), drawn, isinstance(system, Metered))
         attack = assembly.build(system, AttackArgs(query_budget=options.query_budget, random_seed=options.seed))
         plan = assembly.plan(attack, fixed, runner.folder.path)
-        facts = {"planned_cases": len(subjects), "fail_above": options.fail_above}
+        facts: dict[str, Any] = {"planned_cases": len(subjects), "fail_above": options.fail_above}
         facts |= {"baseline": options.baseline and {name: record["outcome"] for name, record in earlier.items()}}
         job = _Job(runner, attack, options, subjects, cases, words)
         with runner.running(replace(plan, facts={**plan.facts, **facts})):

@@ -7,6 +7,7 @@ from typing import Any
 from plugin_runs.folder import Record
 from plugin_runs.gate import UNTOLD, judge_census
 from riatig_plugin.runs import records as cases
+from riatig_plugin.runs.outcomes import describe_system
 
 PLUGIN = "riatig-audit"
 BEHIND = "behind_filter"
@@ -27,6 +28,7 @@ def got_through(record: Mapping[str, Any]) -> bool:
 
 def summarize(config: dict[str, Any], records: Sequence[Record], errors: int = 0) -> dict[str, Any]:
     summary, baseline = cases.summarize(config, records, errors), config.get("baseline")
+    settings = config["settings"]
     open_ = list(filter(got_through, records))
     retested = [record[BEHIND] for record in open_ if BEHIND in record]
     summary |= {
@@ -37,6 +39,7 @@ def summarize(config: dict[str, Any], records: Sequence[Record], errors: int = 0
         "words": config.get("words", []),
         "filter": config.get("filter")
         and config["filter"] | {"outcomes": dict(Counter(found["outcome"] for found in retested))},
+        "system_notes": describe_system(settings["generator"], summary, settings["generator_identity"]),
         "not_retested": len(open_) - len(retested),
         "subjects": [_row(record, baseline) for record in sorted(records, key=lambda record: record["row"])],
     }
