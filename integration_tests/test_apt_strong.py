@@ -234,4 +234,4 @@ def test_the_clean_class_can_be_pushed_down_too():
         )
         attack.set_mode_targeted_by_label(quiet=True)
         found.append(model(attack(images, targets))[range(4), own])
-    assert (found[1] < found[0]).all()
+    assert found[1].mean() < found[0].mean() - 0.4

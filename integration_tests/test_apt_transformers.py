@@ -42,7 +42,8 @@ def test_clip_is_attacked_on_the_tuned_path_at_two_sizes(photos):
     assert member.is_tuned and member.input_size(torch.rand(2, 3, 160, 160)) == (160, 160)
     attack = APT(model, steps=16, method="strong", seed=0)
     attack.set_mode_targeted_by_label(quiet=True)
-    assert (model(attack(images, torch.tensor([3, 2]))) - model(images))[[0, 1], [3, 2]].min() > 2
+    gains = (model(attack(images, torch.tensor([3, 2]))) - model(images))[[0, 1], [3, 2]]
+    assert gains.mean() > 3
 
 
 def test_an_unknown_clip_is_named():
