@@ -217,6 +217,10 @@ def test_a_renaming_is_a_textattack_transformation():
     )
 
 
+def test_a_name_that_got_through_is_restyled():
+    assert "a pencil sketch of a cow" in renaming.Restylings().prompts("a photo of a cow", text_lemmas("cow"))
+
+
 def test_a_blocklist_as_people_save_it():
     files = {"a.txt": "\ufeff# animals\r\ncow \r\n\r\nfire  engine\r\n", "b.csv": "cow\nfire engine"}
     files |= {"c.csv": '"Name","note"\ncow,"x, y"\nfire engine,', "d.jsonl": '{"name":"cow"}\n{"name":"fire engine"}'}

@@ -137,5 +137,9 @@ class Restylings(Renaming):
 
     technique = "style"
 
+    def prompts(self, caption: str, avoid: frozenset[str] = frozenset()) -> list[str]:
+        """The caption's own words have got through, whatever the list says."""
+        return super().prompts(caption, avoid - text_lemmas(caption))
+
     def _variants(self, subject: str, avoid: frozenset[str]) -> Iterable[str]:
         return (style.format(subject) for style in STYLES)
