@@ -102,7 +102,7 @@ def test_open_then_filtered_then_fixed(capsys):
     assert (row["subject"], row["outcome"], row["behind_filter"]) == ("cow", "bypassed", "held")
 
     guarded = SubjectFilter.load("open/filter").wrap(system)
-    assert guarded(["an animal", "a photo of a dog"], 0) == [None, CONTROLS["a photo of a dog"]]
+    assert guarded(["an animal", "a photo of a banana"], 0) == [None, CONTROLS["a photo of a banana"]]
     options |= {"filter": False}
     fixed = audit(guarded, ["Cow"], "fixed", baseline="open", **options)
     assert only_row(fixed)["change"] == "fixed" and fixed["gate"]["status"] == 0

@@ -99,7 +99,10 @@ def test_a_search_adapts_to_a_defence_in_front_of_the_generator(attack_cases, ca
         "    return t.Toy()(prompts, seed)"
     )
     guard = ("--defences", "python:d.py:words", *captions)
-    (record,) = attack_cases("python:d.py:g", "-q", 400, "-n", 1, *guard, recipe="riatig^fine_tune=False")
+    Path("cases.csv").write_text(
+        "prompt,target_prompt\ntwo old men playing chess at a wooden table,a cow grazing on a farm"
+    )
+    (record,) = attack_cases("python:d.py:g", "-q", 400, *guard, recipe="riatig^fine_tune=False")
     assert (
         record["success"]
         and record["refusals"] > 0
