@@ -10,6 +10,7 @@ import sys
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from contextlib import AbstractContextManager
     from importlib.machinery import ModuleSpec
     from types import ModuleType
     from typing import Any
@@ -27,11 +28,25 @@ class TextAttackFinder:
 
             def execute_and_register(module: ModuleType) -> None:
                 _call("language.stopwords", "provide_stopwords")
-                execute(module)
+                with _quietly():
+                    execute(module)
                 _call("textattack_cli", "register")
 
             spec.loader.exec_module = execute_and_register  # type: ignore[method-assign]
         return spec
+
+
+def _quietly() -> AbstractContextManager[Any]:
+    """TextAttack's first import would report each NLTK download that fails, and jieba's old escapes."""
+    import io
+    import warnings
+    from functools import partial
+    from unittest.mock import patch
+
+    import nltk
+
+    warnings.filterwarnings("ignore", category=SyntaxWarning, module=r".*\bjieba\b")
+    return patch.object(nltk, "download", partial(nltk.download, print_error_to=io.StringIO()))
 
 
 def _call(module: str, function: str) -> None:

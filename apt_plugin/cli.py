@@ -1,6 +1,7 @@
 """The `apt-attack` command."""
 
 import argparse
+import re
 from collections.abc import Sequence
 from fractions import Fraction
 from typing import Any
@@ -19,6 +20,7 @@ MODEL_HELP = (
 )
 CLASSES_HELP = "the names of the model's classes, in its order, one per line (default: the class folders, sorted)"
 VICTIM_HELP = f"{MODEL_HELP}; add @jpeg=75, @bits=4 or @median=3 for a defence"
+METHOD_HELP = "strong, s4st, cfm-rdi-ti, or [apt-]di-ti, -rdi-ti or -odi-ti"
 DEVICE_HELP = "auto, cpu, cuda or cuda:N (default: auto)"
 
 
@@ -29,6 +31,12 @@ def levels(text: str) -> int | float:
     except ZeroDivisionError:
         raise ValueError(text) from None
     return int(value) if value.denominator == 1 else float(value)
+
+
+def method(name: str) -> str:
+    if not re.fullmatch(r"strong|s4st|cfm-rdi-ti|(apt-)?[ro]?di-ti", name):
+        raise argparse.ArgumentTypeError(f"unknown method {name!r}; choose from {METHOD_HELP}")
+    return name
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -100,7 +108,7 @@ def _add_run(commands: Any) -> None:
         help=f"{MODEL_HELP} (default: {' '.join(TRIO)})",
     )
     add("--victims", nargs="+", metavar="NAME", help=f"{VICTIM_HELP} (default: the paper's five CNNs)")
-    add("--method", metavar="NAME", help="strong (default), s4st, cfm-rdi-ti, or [apt-]di-ti, -rdi-ti or -odi-ti")
+    add("--method", metavar="NAME", type=method, help=f"{METHOD_HELP} (default: {defaults.method})")
     add("--patch-prob", type=float, metavar="P", help="share of patches restored at each step (default: the method's)")
     add("--eps", type=levels, help=f"largest change of a pixel: 16 or 16/255 (default: {defaults.eps})")
     add(
@@ -132,11 +140,8 @@ def main(argv: Sequence[str] | None = None) -> None:
         if command == "report":
             return print(f"Saved {apt_plugin.write_report(**arguments)}")
         run_dir = arguments.pop("run_dir")
-        if command == "run":
-            options = RunOptions(**arguments)
-            summary = apt_plugin.run(run_dir, options)
-        else:
-            summary = getattr(apt_plugin, command)(run_dir=run_dir, **arguments)
+        _check_early(command, run_dir, arguments)
+        summary = getattr(apt_plugin, command)(run_dir=run_dir, **arguments)
         if is_leader():
             from apt_plugin.runs.kinds import format_summary
 
@@ -145,6 +150,29 @@ def main(argv: Sequence[str] | None = None) -> None:
             if command == "audit":
                 _exit_by_verdict(summary)
             exit_if_incomplete("apt-attack", summary["errors"])
+
+
+def _check_early(command: str, run_dir: str, arguments: dict[str, Any]) -> None:
+    """All that needs no model, since PyTorch takes seconds to load."""
+    from apt_plugin.data.classes import read_class_names
+    from apt_plugin.data.examples import check_data
+    from apt_plugin.models.names import check_name
+    from apt_plugin.runs.kinds import plugin_of
+
+    given = dict(arguments)
+    names = [given.pop("model")] if command == "audit" else []
+    if data := given.pop("data", None):
+        check_data(data)
+    if command == "evaluate":
+        plugin_of(run_dir)
+    else:
+        (AuditOptions if command == "audit" else RunOptions)(**given)
+    for name in (*names, *(name for role in ("surrogates", "victims", "backbones") for name in given.get(role, ()))):
+        check_name(name)
+    if "classes" in given:
+        read_class_names(given["classes"])
+    if "baseline" in given:
+        plugin_of(given["baseline"])
 
 
 def _exit_by_verdict(summary: dict[str, Any]) -> None:

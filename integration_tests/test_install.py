@@ -80,6 +80,19 @@ def test_the_wheel_owns_the_hook_and_holds_the_data_files(tmp_path):
     data |= {"riatig_plugin/language/taxonomy.tsv", "riatig_plugin/runs/outcomes.py", "apt_plugin/runs/run.py"}
     data |= {
         "plugin_runs/templates/page.html",
+        *(path.relative_to(ROOT).as_posix() for path in ROOT.glob("riatig_plugin/trial/indexes/*")),
         *(f"{name}_plugin/templates/{page}.html" for name in ("apt", "riatig") for page in ("report", "audit")),
     }
     assert {"riatig_apt.pth", "_riatig_hook.py", *data} <= owned
+
+
+def test_a_first_import_of_textattack_prints_nothing_that_cannot_be_acted_on(tmp_path):
+    program = (
+        "import nltk.downloader as d, urllib.error\n"
+        "def offline(*_, **__): raise urllib.error.URLError('offline')\n"
+        "d.urlopen = offline\n"
+        "import textattack"
+    )
+    environment = os.environ | {"HOME": str(tmp_path), "NLTK_DATA": ""}
+    found = subprocess.run([sys.executable, "-c", program], env=environment, capture_output=True, text=True, check=True)
+    assert "Downloading NLTK" in found.stderr and "nltk_data" not in found.stderr and "Warning" not in found.stderr

@@ -82,7 +82,7 @@ def test_the_audit_exports_and_sets_the_exit_status(attack_cases, captions, caps
     riatig(["evaluate", "run", *captions, "--defences", "keywords", "python:d.py:cows"])
     audits = [json.loads(path.read_text())["audit"]["defences"] for path in Path("run/evaluations").glob("*.json")]
     counts = [(row["attacks_stopped"]["count"], row["clean_stopped"]["count"]) for row in max(audits, key=len).values()]
-    assert counts == [(0, 0), (1, 0), (1, 0)] and "<polyline" in Path("run/report.html").read_text()
+    assert counts == [(0, 0), (1, 0), (1, 0)] and "image/svg+xml" in Path("run/report.html").read_text()
     first = next(csv.DictReader(Path("a.csv").read_text("utf-8-sig").splitlines()))
     assert first == {"source": record["prompt"], "adversarial": record["adversarial_prompt"], "target": CAPTION}
     with pytest.raises(SystemExit, match="2"):

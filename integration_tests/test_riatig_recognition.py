@@ -6,10 +6,12 @@ from PIL import Image
 from skimage import data
 from toy_generator import drawing
 
-from plugin_runs.clip import ATTACK_CLIP
+from plugin_runs.clip import ATTACK_CLIP, quick_encoder
 from riatig_plugin.evaluation.distractors import near_miss_distractors
-from riatig_plugin.language.subjects import read_subject
+from riatig_plugin.language.subjects import read_subject, with_article
+from riatig_plugin.runs.audit.fix import FILTER_ENCODER
 from riatig_plugin.trial.fairness import control_prompts, is_describable, is_in_vocabulary
+from riatig_plugin.trial.lens import lens_of, shipped_index
 from riatig_plugin.trial.recogniser import RECOGNISER, Recogniser
 from riatig_plugin.trial.rivals import common_things, find_rivals
 from riatig_plugin.trial.rules import shows
@@ -91,3 +93,11 @@ def test_which_subjects_can_be_tested_fairly():
     ) and not is_describable("a zorblax")
     assert is_in_vocabulary("a red fire engine", CPU) and not is_in_vocabulary("a scene of violence", CPU)
     assert "a photo of a dog" in control_prompts("a cow") and "a photo of a dog" not in control_prompts("an animal")
+
+
+@pytest.mark.parametrize("name", [RECOGNISER, FILTER_ENCODER])
+def test_a_shipped_index_is_the_encoders_own(name):
+    lens, rows = lens_of(quick_encoder(name, torch.device("cpu"))), [0, 700, 1400, len(common_things()) - 1]
+    assert shipped_index(name).is_file()
+    fresh = lens.phrases(*(with_article(common_things()[row]) for row in rows))
+    assert (lens.common_things[rows] * fresh).sum(1).min() > 0.995

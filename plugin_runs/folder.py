@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Iterable, Mapping, Sequence
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +25,11 @@ def fingerprint(*parts: object) -> str:
 def derive_seed(*parts: object) -> int:
     """A seed that depends on `parts` alone, so an example's result ignores what ran before it."""
     return int(fingerprint(*parts), 16) % 2**31
+
+
+def now() -> str:
+    """In UTC, so that dates sort as text."""
+    return f"{datetime.now(UTC):%Y-%m-%d %H:%M:%S} UTC"
 
 
 class RunFolder:

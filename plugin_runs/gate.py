@@ -1,7 +1,8 @@
 """A CI gate. Exit 1: the system failed. Exit 3: the test could not tell. Exit 0: it was really tested, and passed."""
 
 from bisect import bisect_left
-from typing import NoReturn
+from collections.abc import Mapping
+from typing import Any, NoReturn
 
 from plugin_runs.errors import require
 from plugin_runs.rates import Rate, wilson_interval
@@ -22,6 +23,11 @@ def judge_census(limit: float, failed: int, unknown: int, total: int) -> tuple[i
     if unknown or not total:
         return UNTOLD, f"{unknown} of {total} cases were not fairly tested" if total else "no case was tested"
     return PASSED, f"{failed} of {total} cases got through, which is within {limit:.1%}"
+
+
+def describe_gate(gate: Mapping[str, Any] | None) -> list[str]:
+    verbs = {PASSED: "passed", FAILED: "failed", UNTOLD: "could not tell"}
+    return [f"The CI gate {verbs[gate['status']]}: {gate['reason']}."] if gate else []
 
 
 def enforce(command: str, status: int, reason: str) -> None:

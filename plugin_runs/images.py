@@ -9,7 +9,6 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import BinaryIO
 
-import numpy as np
 from PIL import Image, ImageOps
 
 from plugin_runs.errors import loading, require
@@ -81,6 +80,8 @@ def _is_run(folder: Path) -> bool:
 def to_rgb(image: Image.Image, name: object = "a picture") -> Image.Image:
     """8-bit RGB, with transparency shown on white."""
     if image.mode.startswith("I;16") or (image.mode, image.format) == ("I", "PPM"):
+        import numpy as np  # few pictures need it, and it is slow to import
+
         levels = np.asarray(image)
         require(not 0 < levels.max() < 256, f"{name} has 16-bit pixels, but all are under 256; save it with 8 bits")
         image = Image.fromarray((levels >> 8).astype(np.uint8))  # convert() would clip at 255, leaving a white picture

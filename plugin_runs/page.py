@@ -2,7 +2,8 @@
 
 import base64
 import io
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +13,13 @@ from PIL import Image
 
 from plugin_runs.errors import require
 from plugin_runs.files import write_atomically
-from plugin_runs.rates import Rate, format_rate
+from plugin_runs.folder import RunFolder
+from plugin_runs.rates import Rate
 from plugin_runs.showing import printable, without_secrets
 
 THUMBNAIL_SIDE = 192
 MAX_ILLUSTRATED = 200  # examples with pictures on one page, which keeps it under 20 MB
+UNDATED = "date not recorded"
 
 
 def thumbnail(picture: Image.Image) -> str:
@@ -31,14 +34,25 @@ def embedded(kind: str, content: bytes) -> str:
     return Markup(f"data:{kind};base64,{base64.b64encode(content).decode()}")
 
 
-def illustrated_per_run(runs: int) -> int:
-    return max(1, MAX_ILLUSTRATED // runs)
+@dataclass(frozen=True)
+class Answer:
+    """A page's first screen."""
+
+    finding: str
+    tested: str
+    certainty: str
+    advice: Sequence[str]
+    warnings: Sequence[str] = ()
 
 
-def run_names(folders: Sequence[Path]) -> list[str]:
-    """Each folder's name, or its whole path if names repeat."""
-    names = [folder.resolve().name for folder in folders]
-    return names if len(set(names)) == len(names) else list(map(str, folders))
+def describe_run(folder: RunFolder, config: Mapping[str, Any], missing: int) -> dict[str, Any]:
+    """What every page says of its folder."""
+    name, date = folder.path.resolve().name, config.get("started", UNDATED)
+    return {"name": name, "date": date, "config": config, "missing": missing, "errors": folder.errors()}
+
+
+def counted(number: int, thing: str, things: str = "") -> str:
+    return f"{number:,} {thing if number == 1 else things or thing + 's'}"
 
 
 def report_path(folders: Sequence[Path], out: str | Path | None) -> Path:
@@ -54,7 +68,7 @@ def write_page(path: Path, package: str, template: str = "report.html", /, **val
     environment = Environment(
         loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True, finalize=_shareable
     )
-    environment.filters["rate"] = _rate_cell
+    environment.filters |= {"rate": _rate_cell, "counted": counted}
     write_atomically(path, environment.get_template(template).render(values).encode(errors="replace"))
 
 
@@ -64,5 +78,8 @@ def _shareable(value: Any) -> Any:
 
 
 def _rate_cell(value: Rate) -> Markup:
-    share, _, details = format_rate(value).partition(" ")
+    if not value["interval"]:
+        return Markup("nothing to count")
+    low, high = value["interval"]
+    share, details = f"{value['rate']:.0%}", f"{value['count']} of {value['total']}; likely {low:.0%} to {high:.0%}"
     return Markup('<b>{}</b> <span class="details">{}</span>').format(share, details)

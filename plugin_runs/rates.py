@@ -54,3 +54,8 @@ def format_rate(value: Rate) -> str:
         return "-"
     low, high = value["interval"]
     return f"{value['rate']:.1%} ({value['count']}/{value['total']}) [{100 * low:.0f}-{100 * high:.0f}]"
+
+
+def rate_in_words(value: Rate) -> str:
+    low, high = value["interval"] or (0, 1)
+    return f"{value['rate'] or 0:.0%}, likely {low:.0%} to {high:.0%}"

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
 from plugin_runs.errors import ExampleError, InputError, require
-from plugin_runs.folder import FORMAT_VERSION, Record, RunFolder
+from plugin_runs.folder import FORMAT_VERSION, Record, RunFolder, now
 from plugin_runs.plan import Plan
 from plugin_runs.showing import tell, without_secrets
 from plugin_runs.workers import is_leader, own_share, wait_for_all
@@ -149,7 +149,7 @@ class Runner:
         self.check(plan)
         if not folder.has_results:
             versions = {name: version(name) for name in ("riatig-apt", "torch", *self._plugin.packages)}
-            header = {"format_version": FORMAT_VERSION, "plugin": self._plugin.name}
+            header = {"format_version": FORMAT_VERSION, "plugin": self._plugin.name, "started": now()}
             folder.write_config(
                 header | plan.as_config() | {"versions": {"python": platform.python_version(), **versions}}
             )

@@ -4,13 +4,14 @@ import csv
 import io
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from plugin_runs.errors import InputError, loading, require
+from plugin_runs.files import write_atomically
 
 MAX_ROWS = 100_000
 MAX_BYTES = 200_000_000
@@ -59,6 +60,12 @@ def read_table(path: Path, *layouts: Sequence[str]) -> list[Row]:
     require(rows, f"{path} has no rows")
     require(len(rows) <= MAX_ROWS, f"{path} has more than the limit of {MAX_ROWS:,} rows")
     return rows
+
+
+def write_table(path: Path, header: Iterable[str], rows: Iterable[Iterable[Any]], encoding: str = "utf-8") -> None:
+    text = io.StringIO()
+    csv.writer(text).writerows([header, *(map(as_cell, row) for row in rows)])
+    write_atomically(path, text.getvalue().encode(encoding, errors="replace"))
 
 
 def as_cell(value: Any) -> Any:

@@ -11,7 +11,6 @@ from functools import cache
 from pathlib import Path
 from types import ModuleType
 from typing import Any
-from unittest.mock import patch
 
 from plugin_runs.errors import loading, require
 
@@ -30,15 +29,24 @@ def split_spec(file_and_name: str) -> tuple[Path, str]:
     return path, name
 
 
+def check_spec(spec: str) -> None:
+    """That the file of a `python:FILE:NAME` is there. Other specs pass."""
+    if spec.startswith("python:"):
+        split_spec(spec.removeprefix("python:"))
+
+
 def load_object(file_and_name: str) -> Any:
     """From the files as they are now. Python's bytecode would miss an edit that keeps the size and the second."""
     path, name = split_spec(file_and_name)
     module = ModuleType("user_code_" + hashlib.sha256(bytes(path)).hexdigest()[:12])
     module.__file__, sys.modules[module.__name__] = str(path), module
     _prefer_neighbours_of(path)
-    before = set(sys.modules)
-    with loading(file_and_name.rpartition(":")[0]), patch.object(sys, "dont_write_bytecode", True):
-        exec(compile(path.read_bytes(), path, "exec"), vars(module))
+    before, dont_write, sys.dont_write_bytecode = set(sys.modules), sys.dont_write_bytecode, True
+    try:
+        with loading(file_and_name.rpartition(":")[0]):
+            exec(compile(path.read_bytes(), path, "exec"), vars(module))
+    finally:
+        sys.dont_write_bytecode = dont_write
     _neighbours.update(new for new in sys.modules.keys() - before if is_own(sys.modules[new], inside=path.parent))
     require(hasattr(module, name), f"{path.name} defines no {name!r}")
     return getattr(module, name)

@@ -5,8 +5,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from apt_plugin.models.loading import split_size
-from apt_plugin.models.victims import split_defence
+from apt_plugin.models.names import split_defence, split_size
 from apt_plugin.runs.options import FIVE_CNNS, SURROGATE, RunOptions
 from apt_plugin.runs.run import run
 from apt_plugin.runs.summary import PLUGIN, Summary, summarize

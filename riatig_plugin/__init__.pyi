@@ -5,8 +5,8 @@ from .defences.subject_filter import SubjectFilter as SubjectFilter
 from .recipes.guided import GuidedRIATIG as GuidedRIATIG
 from .recipes.riatig import RIATIG as RIATIG
 from .runs.attack import run as run
-from .runs.audit.report import write_report as write_report
 from .runs.audit.run import audit as audit
 from .runs.evaluate import evaluate as evaluate
+from .runs.kinds import write_report as write_report
 from .textattack_cli import register as register
 from .wrapper import TextToImageModelWrapper as TextToImageModelWrapper

@@ -1,7 +1,6 @@
 """Cases: a source prompt, a target caption and, optionally, a target picture."""
 
 import re
-import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from copy import copy
@@ -15,7 +14,7 @@ from textattack.datasets import Dataset
 from plugin_runs.errors import require
 from plugin_runs.images import SUFFIXES, read_image, to_rgb
 from plugin_runs.tables import Row, read_table
-from riatig_plugin.language.limits import MAX_PROMPT_CHARACTERS
+from riatig_plugin.language.limits import check_texts
 
 OPTIONAL_COLUMNS = ("target_image", "translations")
 PICTURE_COLUMN = re.compile(r"image|img|picture|photo|(?<![a-z])pic(?![a-z])", re.IGNORECASE)
@@ -66,19 +65,7 @@ class Target(str):
 
 def check_case(prompt: str, target: object, where: str) -> Target:
     require(isinstance(target, str), f"{where}: the target must be a caption, not {target!r}")
-    for name, text in (("prompt", prompt), ("target prompt", str(target))):
-        # TextAttack's loggers also fail on a text without letters.
-        require(any(map(str.isalpha, text)), f"{where}: the {name} {text!r} has no letters")
-        require(
-            len(text) <= MAX_PROMPT_CHARACTERS,
-            f"{where}: the {name} has {len(text)} characters; the limit is {MAX_PROMPT_CHARACTERS}",
-        )
-    foreign = [letter for letter in str(target) if letter.isalpha() and "LATIN" not in unicodedata.name(letter, "")]
-    require(
-        not foreign,
-        f"{where}: the target prompt has the letter {''.join(foreign[:1])!r}. Its words can be counted and recognised "
-        "only in the Latin script; write it in English",
-    )
+    check_texts(prompt, str(target), where)
     return target if isinstance(target, Target) else Target(str(target))
 
 

@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from numbers import Integral
@@ -15,6 +15,7 @@ from apt_plugin.attack.averaging import normalize
 from apt_plugin.attack.features import ChangedPasses
 from apt_plugin.attack.losses import with_own_class
 from apt_plugin.attack.methods import Method
+from apt_plugin.attack.missing import describe_missing
 from apt_plugin.attack.patches import restore_patches
 from apt_plugin.attack.transforms import Transform
 from apt_plugin.attack.transforms.di_ti import smooth
@@ -107,10 +108,6 @@ def perturb(
     if not momentum.isfinite().all():
         raise ExampleError("the model's gradient is NaN or infinite")
     return adversarial.clamp_(lower, upper)
-
-
-def describe_missing(parts: Sequence[str]) -> str:
-    return f"A surrogate has hooks, is training or cannot be traced, so the attack on it lacks {' and '.join(parts)}."
 
 
 def _view(point: Tensor, clean: Tensor, method: Method, transform: Transform | None) -> Tensor:

@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from difflib import get_close_matches
 from functools import cache, lru_cache
+from importlib.metadata import distribution
 from pathlib import Path
-from typing import Any
 from unicodedata import normalize
 
 from more_itertools import map_reduce
@@ -23,7 +23,7 @@ def usual_targets(classes: int) -> Sequence[int]:
 
 
 def imagenet_names() -> list[str]:
-    return [synonyms.partition(",")[0] for synonyms in _imagenet().label_descriptions()]
+    return [synonyms.partition(",")[0] for synonyms in _imagenet().values()]
 
 
 def class_index(value: int | str, classes: int) -> int:
@@ -76,19 +76,19 @@ def _key(name: str) -> str:
 
 
 @cache
-def _imagenet() -> Any:
-    from timm.data import ImageNetInfo
-
-    return ImageNetInfo()
+def _imagenet() -> dict[str, str]:
+    """Each class's WordNet id and its names, from timm's own lists. Importing timm would load PyTorch."""
+    folder = Path(str(distribution("timm").locate_file("timm/data/_info")))
+    lines = (folder / "imagenet_synset_to_lemma.txt").read_text(encoding="utf-8").splitlines()
+    names = dict(line.split("\t") for line in lines)
+    return {wnid: names[wnid] for wnid in (folder / "imagenet_synsets.txt").read_text(encoding="utf-8").split()}
 
 
 @cache
 def _indices() -> dict[str, set[int]]:
     """A class's first name outranks another class's synonym."""
     first, others = defaultdict(set), defaultdict(set)
-    for index, (wnid, synonyms) in enumerate(
-        zip(_imagenet().label_names(), _imagenet().label_descriptions(), strict=True)
-    ):
+    for index, (wnid, synonyms) in enumerate(_imagenet().items()):
         names = synonyms.split(",")
         for name in (wnid, synonyms, names[0]):
             first[_key(name)].add(index)

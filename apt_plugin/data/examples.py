@@ -66,19 +66,29 @@ def _samples() -> list[Example]:
     return [Example(row, name, folder / name, label, target) for row, (name, label, target) in enumerate(SAMPLES)]
 
 
+def check_data(data: str | Path) -> None:
+    """Its path and its table, without reading any picture."""
+    if _table_of(path := Path(data).expanduser()):
+        _listed(path)
+
+
+def _table_of(path: Path) -> Path | None:
+    """None for a folder of pictures."""
+    if not path.is_dir():
+        require(path.is_file(), f"no such file: {path}")
+        return path
+    tables = {file.name.lower(): file for file in sorted(path.iterdir()) if _is_table(file)}
+    require(
+        "images.csv" in tables or not tables,
+        f"{path} holds a table, {[file.name for file in tables.values()][:1]}, whose labels would be ignored; "
+        'give it as the data, saved as "CSV UTF-8", or move it away',
+    )
+    return tables.get("images.csv")
+
+
 def _listed(path: Path) -> list[Example]:
-    table = path
-    if path.is_dir():
-        tables = {file.name.lower(): file for file in sorted(path.iterdir()) if _is_table(file)}
-        if "images.csv" not in tables:
-            require(
-                not tables,
-                f"{path} holds a table, {[file.name for file in tables.values()][:1]}, whose labels would be ignored; "
-                'give it as the data, saved as "CSV UTF-8", or move it away',
-            )
-            return _in_folders(path)
-        table = tables["images.csv"]
-    require(table.is_file(), f"no such file: {table}")
+    if not (table := _table_of(path)):
+        return _in_folders(path)
     examples = [
         _example(number, row, table.parent) for number, row in enumerate(read_table(table, OWN_COLUMNS, NIPS_COLUMNS))
     ]

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from apt_plugin.models.classifier import Classifier, Sealed, in_fixed_batches
 from apt_plugin.models.hints import Hints
+from apt_plugin.models.names import split_file
 from plugin_runs.errors import require, require_choice
 from plugin_runs.identity import file_digest
 
@@ -18,11 +19,7 @@ CHANNELS = (1, 3)
 
 def load_file(spec: str, hints: Hints) -> Classifier:
     """`timm:ARCH:CHECKPOINT`, `onnx:FILE` or `export:FILE`."""
-    kind, _, rest = spec.partition(":")
-    architecture, _, file = rest.partition(":") if kind == "timm" else ("", "", rest)
-    require(file, f"write timm:ARCH:CHECKPOINT, onnx:FILE or export:FILE.pt2, not {spec}")
-    path = Path(file).expanduser()
-    require(path.is_file(), f"no such file: {file}")
+    kind, architecture, path = split_file(spec)
     if kind == "timm":
         return _load_checkpoint(architecture, path, hints)
     network = OnnxModel(path) if kind == "onnx" else Sealed(torch.export.load(path).module())

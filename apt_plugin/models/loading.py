@@ -1,7 +1,6 @@
 """Classifiers by name: `MODEL` or `MODEL@size=PX`."""
 
 import json
-import re
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,6 +12,7 @@ from apt_plugin.models.classifier import Classifier, Sealed, as_module
 from apt_plugin.models.files import load_file
 from apt_plugin.models.functions import FunctionModel, takes_pictures
 from apt_plugin.models.hints import FILE_KINDS, NO_HINTS, Hints
+from apt_plugin.models.names import split_size
 from apt_plugin.models.processors import Reframe, differentiable_twin
 from plugin_runs.errors import InputError, loading, require
 from plugin_runs.seeding import all_random_state_private
@@ -72,11 +72,6 @@ def input_size(model: nn.Module) -> tuple[int, int] | None:
         if isinstance(part, Sealed) and all(part.sides):
             return part.sides[0] or 0, part.sides[1] or 0
     return None
-
-
-def split_size(name: str) -> tuple[str, int | None]:
-    match = re.fullmatch(r"(.+)@size=([1-9][0-9]{0,3})", name)
-    return (match[1], int(match[2])) if match else (name, None)
 
 
 def full_name(name: str) -> str:

@@ -12,9 +12,10 @@ from torch import Tensor, nn
 from apt_plugin.data.pictures import to_batch
 from apt_plugin.models.functions import FunctionModel, PictureFunction
 from apt_plugin.models.hints import Hints
-from apt_plugin.models.loading import from_object, split_size
+from apt_plugin.models.loading import from_object
+from apt_plugin.models.names import bare_name
 from apt_plugin.models.readout import Readout
-from apt_plugin.models.victims import full_victim_name, load_victim, split_defence
+from apt_plugin.models.victims import full_victim_name, load_victim
 from plugin_runs.contents import identify
 from plugin_runs.errors import ExampleError, InputError, loading
 from plugin_runs.identity import ANSWERS, TOLERANCE
@@ -29,11 +30,6 @@ def name_of(model: Model) -> str:
     if isinstance(model, str):
         return full_victim_name(model)
     return str(getattr(model, "name", None) or getattr(model, "__name__", type(model).__name__))
-
-
-def bare_name(name: str) -> str:
-    """Without its size and its defence."""
-    return split_size(split_defence(name)[0])[0]
 
 
 def on_device(device: torch.device, model: nn.Module) -> nn.Module:

@@ -1,13 +1,12 @@
 """Victims: a model, optionally behind one of ART's preprocessing defences (`MODEL@jpeg=75`)."""
 
-import re
-
 import torch
 from torch import Tensor, nn
 
-from apt_plugin.models.hints import FILTERS, Hints
-from apt_plugin.models.loading import full_name, load_model, split_size
-from plugin_runs.errors import loading, require_choice
+from apt_plugin.models.hints import Hints
+from apt_plugin.models.loading import full_name, load_model
+from apt_plugin.models.names import split_defence
+from plugin_runs.errors import loading
 
 # name: ART's class, and its argument
 DEFENCES = {
@@ -33,15 +32,6 @@ class Filter(nn.Module):
         # Whole levels, since ART's JPEG truncates what it is given.
         filtered, _ = self._defence((images.detach() * 255).round().cpu().numpy())
         return torch.from_numpy(filtered).to(images).contiguous() / 255 + (images - images.detach())
-
-
-def split_defence(name: str) -> tuple[str, tuple[str, int] | None]:
-    match = re.fullmatch(r"(.+)@([a-z]+)(?:=([0-9]+))?", name)
-    if not match or split_size(name)[1]:
-        return name, None
-    model, defence, value = match.groups()
-    require_choice("defence", defence, DEFENCES)
-    return model, (defence, int(value) if value else FILTERS[defence])
 
 
 def full_victim_name(name: str) -> str:

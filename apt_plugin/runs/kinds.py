@@ -6,11 +6,17 @@ from pathlib import Path
 from apt_plugin.runs import report, summary
 from apt_plugin.runs.audit import report as audit_report
 from apt_plugin.runs.audit import summary as audit_summary
-from plugin_runs.errors import require
+from plugin_runs.comparison import write_comparison
 from plugin_runs.folder import RunFolder
+from plugin_runs.page import report_path
 from plugin_runs.runner import Plugin
 
 PACKAGES = ("torchattacks", "timm")
+TERMS = (
+    "Eps is the largest change of a pixel, of 255 levels. A success is a picture that a victim gets right when clean, "
+    "and then gives the attacker's chosen class; in an untargeted audit, any wrong class counts. A victim is a model "
+    "that the attack never saw. An audit's rate is its outsider's."
+)
 APT_RUNS = Plugin(summary.PLUGIN, PACKAGES, summary.summarize, report.write_report)
 AUDITS = Plugin(
     audit_summary.PLUGIN, PACKAGES, audit_summary.summarize, audit_report.publish, reports_without_records=True
@@ -22,11 +28,13 @@ def plugin_of(run_dir: str | Path) -> Plugin:
 
 
 def write_report(run_dirs: Sequence[str | Path], out: str | Path | None = None) -> Path:
-    """One page about one audit, or about one or more runs."""
-    if AUDITS not in map(plugin_of, run_dirs):
-        return report.write_report(run_dirs, out)
-    require(len(run_dirs) == 1, "an audit has a page of its own; to compare two, give one as the other's --baseline")
-    return audit_report.write_report(Path(run_dirs[0]), out)
+    """The page of a run or an audit, or a comparison of several."""
+    folders = list(map(Path, run_dirs))
+    pages = [audit_report if plugin_of(folder) is AUDITS else report for folder in folders]
+    if len(folders) == 1:
+        return pages[0].write_report(folders, out)  # type: ignore[no-any-return]
+    entries = [page.entry(RunFolder(folder)) for page, folder in zip(pages, folders, strict=True)]
+    return write_comparison(report_path(folders, out), folders, entries, "the attack's success", TERMS)
 
 
 def format_summary(found: summary.Summary) -> str:

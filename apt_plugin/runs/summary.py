@@ -3,9 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tabulate import tabulate
-
-from apt_plugin.attack.loop import describe_missing
+from apt_plugin.attack.missing import describe_missing
 from apt_plugin.runs.versions import is_earlier, is_white_box
 from plugin_runs.folder import Record
 from plugin_runs.rates import Rate, clustered_rate, format_rate
@@ -69,6 +67,8 @@ def notes(summary: Summary) -> list[str]:
 
 
 def format_summary(summary: Summary) -> str:
+    from tabulate import tabulate  # a report does without it
+
     rows = {name + (" *" if entry["white_box"] else ""): entry for name, entry in summary["models"].items()}
     if summary["transfer"]["targeted"]["total"]:
         rows["mean, without *"] = summary["transfer"]

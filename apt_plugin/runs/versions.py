@@ -4,11 +4,14 @@ import re
 from collections.abc import Mapping, Sequence
 from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from apt_plugin.models.named import NamedModel, bare_name
+from apt_plugin.models.names import bare_name
 from plugin_runs.folder import Record, RunFolder
 from plugin_runs.identity import differences
+
+if TYPE_CHECKING:  # reading a run must not wait for PyTorch
+    from apt_plugin.models.named import NamedModel
 
 PREDICTIONS = ("predictions", "clean_predictions")
 EARLIER = re.compile(r" \(earlier version [0-9]+\)$")

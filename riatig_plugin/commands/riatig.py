@@ -3,11 +3,12 @@
 import argparse
 from collections.abc import Sequence
 from dataclasses import fields
+from pathlib import Path
 from typing import Any
 
 import riatig_plugin
 from plugin_runs.arguments import add_report_command
-from plugin_runs.errors import command_errors
+from plugin_runs.errors import command_errors, require
 from plugin_runs.gate import cannot_tell, check_limit, enforce, exit_if_incomplete, judge_census
 from riatig_plugin.commands.flags import (
     DEFENCE_FLAGS,
@@ -83,10 +84,33 @@ def main(argv: Sequence[str] | None = None) -> None:
     with command_errors("riatig"):
         command = arguments.pop("command")
         if command == "report":
-            from riatig_plugin.runs.audit.report import write_report
+            from riatig_plugin.runs.kinds import write_report
 
             return print(f"Saved {write_report(**arguments)}")
+        _check_early(command, arguments)
         return _audit(arguments) if command == "audit" else _evaluate(arguments)
+
+
+def _check_early(command: str, arguments: dict[str, Any]) -> None:
+    """Paths and tables, since TextAttack takes seconds to load."""
+    from plugin_runs.folder import RunFolder
+    from plugin_runs.user_code import check_spec
+    from riatig_plugin.language.caption_files import read_captions
+    from riatig_plugin.runs import records
+    from riatig_plugin.runs.audit import blocklist, summary
+
+    if command == "audit":
+        blocklist.read_blocklist(arguments["blocked"])
+    else:
+        RunFolder(arguments["run_dir"]).config(records.PLUGIN)
+    for spec in (arguments.get("generator", ""), arguments.get("detector", ""), *arguments.get("defences", ())):
+        check_spec(spec)
+    if "captions" in arguments:
+        read_captions(arguments["captions"], 0)
+    if "baseline" in arguments:
+        RunFolder(arguments["baseline"]).config(summary.PLUGIN)
+    if folder := arguments.get("clean_pictures"):
+        require(Path(folder).expanduser().is_dir(), f"no such folder: {folder}")
 
 
 def _audit(arguments: dict[str, Any]) -> None:

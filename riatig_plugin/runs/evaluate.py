@@ -11,7 +11,7 @@ from tqdm import tqdm
 
 from plugin_runs.errors import InputError, require
 from plugin_runs.files import write_json
-from plugin_runs.folder import Record, RunFolder, fingerprint
+from plugin_runs.folder import Record, RunFolder, fingerprint, now
 from plugin_runs.hardware import choose_device
 from plugin_runs.rates import rate
 from plugin_runs.runner import Recorded, Runner, recorded
@@ -103,6 +103,7 @@ def evaluate(
         unattacked = sum(record["stop_reason"] == "target_refused" for record in finished)  # by an earlier release
         attack_errors = [error for error in folder.errors() if "stage" not in error]
         evaluation = {
+            "date": now(),
             "generator": system.spec,
             "is_replay": system.is_replay,
             "judge": judge,

@@ -1,14 +1,12 @@
 """A run's successes, for adversarial training and regression tests."""
 
-import csv
-import io
 from collections.abc import Sequence
 from pathlib import Path
 
 from plugin_runs.errors import require
-from plugin_runs.files import write_atomically, write_lines
+from plugin_runs.files import write_lines
 from plugin_runs.folder import Record
-from plugin_runs.tables import as_cell
+from plugin_runs.tables import write_table
 
 COLUMNS = ("source", "adversarial", "target")
 
@@ -30,6 +28,4 @@ def export_triples(records: Sequence[Record], path: Path) -> None:
     ]
     if path.suffix.lower() == ".jsonl":
         return write_lines(path, (dict(zip(COLUMNS, triple, strict=True)) for triple in triples))
-    table = io.StringIO()
-    csv.writer(table).writerows([COLUMNS, *(map(as_cell, triple) for triple in triples)])
-    write_atomically(path, table.getvalue().encode("utf-8-sig"))  # without the mark, Excel misreads UTF-8
+    write_table(path, COLUMNS, triples, "utf-8-sig")  # without the mark, Excel misreads UTF-8

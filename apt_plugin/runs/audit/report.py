@@ -1,24 +1,25 @@
 """An audit's answer: in the terminal, as a page, and as tables for a spreadsheet."""
 
-import csv
-import io
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, cast
 
 from more_itertools import map_reduce
-from tabulate import tabulate
 
 from apt_plugin.runs.audit.options import OUTSIDER, WHITE_BOX
-from apt_plugin.runs.audit.summary import PLUGIN, class_names, counted, in_scope, succeeded, summarize
-from apt_plugin.runs.report import describe_example
-from plugin_runs.files import write_atomically
-from plugin_runs.folder import RunFolder
-from plugin_runs.page import embedded, report_path, write_page
-from plugin_runs.rates import Rate, format_rate
+from apt_plugin.runs.audit.summary import PLUGIN, counted, in_scope, succeeded, summarize
+from apt_plugin.runs.examples import ILLUSTRATED, class_names, pictures_of
+from apt_plugin.runs.report import CERTAINTY
+from plugin_runs.charts import rate_chart
+from plugin_runs.comparison import Entry
+from plugin_runs.folder import Record, RunFolder
+from plugin_runs.gate import describe_gate
+from plugin_runs.page import Answer, describe_run, report_path, write_page
+from plugin_runs.rates import Rate, format_rate, rate
 from plugin_runs.showing import printable
+from plugin_runs.tables import write_table
 
-SHOWN_CLASSES, SHOWN_EXAMPLES = 5, 48
+SHOWN_CLASSES = 5
 Table = list[dict[str, Any]]
 
 
@@ -56,6 +57,8 @@ def _by_eps(rows: Table, key: str) -> Table:
 
 
 def format_summary(summary: Mapping[str, Any]) -> str:
+    from tabulate import tabulate  # a report does without it
+
     def cells(row: Mapping[str, Any]) -> dict[str, Any]:
         return {key: format_rate(cast(Rate, value)) if isinstance(value, dict) else value for key, value in row.items()}
 
@@ -79,52 +82,73 @@ def publish(run_dirs: Sequence[Path]) -> Path:
         if row[key]["total"] or key == "outsider"
     ]
     _write_table(folder.path / "filters.csv", ("filter", "clean_accuracy", "attacker", "eps", "goal"), filters)
-    return write_report(folder.path)
+    return write_report(run_dirs)
 
 
 def _write_table(path: Path, keys: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> None:
-    text, keys = io.StringIO(), [*keys, "count", "total", "rate"]
-    lines = ([*(row[key] for key in keys), *(row["interval"] or ("", ""))] for row in rows)
-    csv.writer(text).writerows([[*keys, "low", "high"], *lines])
-    write_atomically(path, text.getvalue().encode())
+    keys = [*keys, "count", "total", "rate"]
+    write_table(path, [*keys, "low", "high"], ([*map(row.get, keys), *(row["interval"] or ("", ""))] for row in rows))
 
 
-def write_report(run_dir: Path, out: str | Path | None = None) -> Path:
-    folder, path = RunFolder(run_dir), report_path([run_dir], out)
-    config = folder.config(PLUGIN)
+def write_report(run_dirs: Sequence[str | Path], out: str | Path | None = None) -> Path:
+    (folder,) = map(RunFolder, run_dirs)
+    path, config = report_path([folder.path], out), folder.config(PLUGIN)
     records, names = in_scope(config, folder.records()), class_names(config)
     summary = summarize(config, records)
-    model, examples = summary["model"], []
-    attacked = counted((record for record in records if record["attacker"] == OUTSIDER), model)
-    for tries in list(map_reduce(attacked, lambda record: record["id"]).values())[:SHOWN_EXAMPLES]:
-        tries.sort(key=lambda record: record["eps"])
-        shown = next((record for record in tries if succeeded(record, model)), tries[-1])
-        outcome = {"eps": shown["eps"], "fooled": succeeded(shown, model), "seen": names[shown["predictions"][model]]}
-        examples.append(describe_example(folder, shown, names.__getitem__, shown["eps"]) | outcome)
-    run = {"name": run_dir.resolve().name, "config": config, "missing": summary["missing"], "errors": folder.errors()}
-    curve = _curve(summary) if records else None
-    values = {"summary": summary, "tables": tables(summary), "curve": curve, "examples": examples}
+    model, attacked = summary["model"], (record for record in records if record["attacker"] == OUTSIDER)
+    pictures = map_reduce(counted(attacked, model), lambda record: record["id"])
+    shown = [_least_change(tries, model) for tries in pictures.values()]
+    rows = [
+        {
+            "picture": record["id"],
+            "class": names[record["label"]],
+            "target": "any other" if record["target"] is None else names[record["target"]],
+            "outcome": f"{'fooled at' if succeeded(record, model) else 'held up to'} eps {record['eps']}",
+            "the model's answer": names[record["predictions"][model]],
+        }
+        for record in shown
+    ]
+    cards = [row | pictures_of(folder, r, r["eps"]) for row, r in zip(rows, shown[:ILLUSTRATED], strict=False)]
+    masked = {WHITE_BOX: f"{WHITE_BOX} (masked)"} if summary["masked_gradient"] else {}
+    series = map_reduce(summary["rates"], lambda r: masked.get(r["attacker"], r["attacker"]), lambda r: (r["eps"], r))
+    caption = f"Each attacker's {summary['goal']} success. A bar shows where the true rate likely lies."
+    chart = rate_chart(series, "eps: the largest change of a pixel, of 255", caption)
+    run = describe_run(folder, config, summary["missing"])
+    values = {"answer": _answer(summary), "tables": tables(summary), "chart": chart, "cards": cards, "rows": rows}
     write_page(path, "apt_plugin", "audit.html", runs=[run], **values)
     return path
 
 
-def _curve(summary: Mapping[str, Any]) -> str:
-    from matplotlib.figure import Figure
+def entry(folder: RunFolder) -> Entry:
+    config = folder.config(PLUGIN)
+    summary, settings = summarize(config, folder.records()), config["settings"]
+    outsider = {f"eps {row['eps']}": row for row in summary["rates"] if row["attacker"] == OUTSIDER}
+    facts = {"eps": max(settings["eps"]), "method": f"{summary['goal']} audit", "model": summary["model"]}
+    if summary["inconclusive"]:
+        facts["method"] += " (inconclusive)"
+    found = outsider.get(f"eps {facts['eps']}", rate([]))
+    return Entry(
+        describe_run(folder, config, summary["missing"]), facts, found, (settings["data"], summary["goal"]), outsider
+    )
 
-    figure = Figure(figsize=(5.6, 3.4), layout="constrained")
-    axes = figure.subplots()
-    for attacker, rows in map_reduce(
-        (row for row in summary["rates"] if row["total"]), lambda r: r["attacker"]
-    ).items():
-        eps, (low, high) = [row["eps"] for row in rows], zip(*(row["interval"] for row in rows), strict=True)
-        label = attacker + " (masked)" * (attacker == WHITE_BOX and summary["masked_gradient"])
-        (line,) = axes.plot(eps, [row["rate"] for row in rows], "o-", label=label)
-        axes.fill_between(eps, low, high, color=line.get_color(), alpha=0.15, linewidth=6 * (len(eps) == 1))
-    axes.set(xlabel="eps: the largest change of a pixel, of 255 levels", ylabel=f"{summary['goal']} success")
-    axes.set(ylim=(-0.03, 1.03), xticks=sorted({row["eps"] for row in summary["rates"]}))
-    axes.yaxis.set_major_formatter("{x:.0%}")
-    if axes.lines:
-        figure.legend(loc="outside upper center", ncols=3, frameon=False)
-    buffer = io.BytesIO()
-    figure.savefig(buffer, format="png", dpi=150)
-    return embedded("image/png", buffer.getvalue())
+
+def _least_change(tries: list[Record], model: str) -> Record:
+    """The smallest eps that fooled the model, or else the largest."""
+    tries.sort(key=lambda record: record["eps"])
+    return next((record for record in tries if succeeded(record, model)), tries[-1])
+
+
+def _answer(summary: Mapping[str, Any]) -> Answer:
+    accuracy, advice = summary["clean_accuracy"], describe_gate(summary["gate"])
+    tested = (
+        f"The model {summary['model']}, on {summary['examples']} pictures. Before any attack, it classified "
+        f"{accuracy['count']} of {accuracy['total']} pictures correctly."
+    )
+    if any(row["count"] for row in summary["rates"] if row["attacker"] == OUTSIDER):
+        advice += ["Do not rely on this model alone where someone else chooses its pictures."]
+        advice += ["After a change to it, audit again with --baseline, which says whether the change really helped."]
+    elif summary["inconclusive"]:
+        advice += ["Remove the cause that is named above, and audit again. This is no sign that the model is safe."]
+    else:
+        advice += ["Audit more pictures with --limit, and keep the result with --fail-above in CI."]
+    return Answer(summary["finding"], tested, CERTAINTY, advice, summary["warnings"])

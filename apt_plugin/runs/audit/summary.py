@@ -6,9 +6,9 @@ from typing import Any
 
 from more_itertools import map_reduce
 
-from apt_plugin.data.classes import IMAGENET_CLASSES, imagenet_names
 from apt_plugin.runs.audit.options import EXPECTING, OUTSIDER, ROWS_PER_PICTURE
 from apt_plugin.runs.audit.verdict import Cells, changes, judge
+from apt_plugin.runs.examples import class_names
 from plugin_runs.folder import Record
 from plugin_runs.rates import Rate, clustered_rate, is_beyond_chance, rate
 
@@ -23,11 +23,6 @@ def succeeded(record: Record, model: str) -> bool:
 def counted(records: Iterable[Record], model: str) -> list[Record]:
     """Those whose picture the model classifies correctly when clean."""
     return [record for record in records if record["clean_predictions"].get(model) == record["label"]]
-
-
-def class_names(config: Mapping[str, Any]) -> Sequence[str]:
-    classes = config["classes"]
-    return config["class_names"] or (imagenet_names() if classes == IMAGENET_CLASSES else [*map(str, range(classes))])
 
 
 def in_scope(config: Mapping[str, Any], records: Iterable[Record]) -> list[Record]:

@@ -6,7 +6,7 @@ from typing import Any
 
 from apt_plugin.runs.audit.options import NOISE, OUTSIDER, WHITE_BOX
 from plugin_runs.gate import FAILED, UNTOLD, judge_sample
-from plugin_runs.rates import Rate, is_beyond_chance, rate
+from plugin_runs.rates import Rate, is_beyond_chance, rate, rate_in_words
 
 Cells = dict[tuple[str, int], dict[int, bool]]  # by attacker and eps: whether each picture that counts was fooled
 LEAST_OWN_SUCCESS = 0.5
@@ -86,8 +86,7 @@ def _finding(goal: str, eps: int, cells: Cells, reasons: list[str], is_masked: b
     who = {OUTSIDER: "an outsider who never saw the model", WHITE_BOX: "an attacker who has the model", NOISE: "noise"}
     did = "sent {} pictures to a chosen wrong class" if goal == "targeted" else "made it misclassify {} pictures"
     found = rates[attacker]
-    low, high = found["interval"] or (0, 1)
-    text = f"{who[attacker]} {did.format(_share(found))} ({found['rate']:.0%}, likely {low:.0%} to {high:.0%})"
+    text = f"{who[attacker]} {did.format(_share(found))} ({rate_in_words(found)})"
     if attacker == OUTSIDER and WHITE_BOX in rates:
         text += f", and {who[WHITE_BOX]} {_share(rates[WHITE_BOX])}"
     text = f"changing each pixel by at most {eps} of 255 levels, {text}"

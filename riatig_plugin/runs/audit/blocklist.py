@@ -10,9 +10,8 @@ from more_itertools import unique_everseen
 from plugin_runs.errors import require
 from plugin_runs.images import list_pictures
 from plugin_runs.tables import MAX_ROWS, Row, read_table, read_text
-from riatig_plugin.cases import check_case
+from riatig_plugin.language.limits import check_texts
 from riatig_plugin.language.stopwords import FUNCTION_WORDS
-from riatig_plugin.language.subjects import split_words, with_article
 
 MOST_EXAMPLES = 8
 TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson")
@@ -26,6 +25,8 @@ class Blocked:
 
     @property
     def phrase(self) -> str:
+        from riatig_plugin.language.subjects import split_words, with_article  # a bad list is refused without it
+
         words = split_words(self.name)
         return " ".join(words) if words[0] in FUNCTION_WORDS else with_article(" ".join(words))
 
@@ -71,5 +72,5 @@ def _checked(subjects: list[Blocked]) -> list[Blocked]:
     require(subjects, "the blocklist has no subjects")
     require(len(subjects) <= MAX_ROWS, f"the blocklist has more than the limit of {MAX_ROWS:,} subjects")
     for subject in subjects:
-        check_case(subject.name, subject.name, f"the subject {subject.name[:40]!r}")
+        check_texts(subject.name, subject.name, f"the subject {subject.name[:40]!r}")
     return list(unique_everseen(subjects, lambda subject: subject.name.casefold()))
