@@ -37,7 +37,7 @@ def fine_tune(generator, success, mutated_from=(), budget=200, reword=False):
             self.evaluate(self.members_for([success], self.source))
 
         def _polish(self, success):
-            return FineTuner(fluency_ranker(CPU), is_dictionary_word, reword).most_natural(self, dict(mutated_from))
+            return FineTuner(CPU, is_dictionary_word, reword).most_natural(self, dict(mutated_from))
 
     parts = RIATIG.build(generator, eta=0.05, confirmations=0)
     parts.goal_function.query_budget = budget

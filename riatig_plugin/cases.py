@@ -28,6 +28,7 @@ class Listing:
     blocked_words: frozenset[str]  # the lemmas of the whole list, which are not worth a query
     examples: Sequence[Path] = ()
     earlier: tuple[str, str] | None = None  # a technique and its prompt, which got through before
+    tries_name: bool = False  # the search would ask for it first anyway, and no model need load before that
 
 
 class Target(str):

@@ -77,8 +77,8 @@ class TargetImageGoal(GoalFunction):
         finally:
             logger.disabled = was_disabled
         self.epsilon, self.eta, self.seed, self.confirmations = epsilon, eta, seed, confirmations
-        self.recogniser = Recogniser(clip, recogniser, choose_device(device), epsilon, detector)
-        self.encoder = self.recogniser.quick.encoder
+        self.device = choose_device(device)
+        self.recogniser = Recogniser(clip, recogniser, self.device, epsilon, detector)
 
     def init_attack_example(
         self, attacked_text: AttackedText, ground_truth_output: str
@@ -91,7 +91,8 @@ class TargetImageGoal(GoalFunction):
         terms = Terms(self.recogniser, self.eta, self.confirmations, self.batch_size)
         self.trial = Trial(ledger, terms, str(target), seed)
         if listing := target.listing:
-            source = self.trial.begin_audit(listing.blocked_words, list(map(read_image, listing.examples)))
+            examples, first = list(map(read_image, listing.examples)), [attacked_text.text] * listing.tries_name
+            source = self.trial.begin_audit(listing.blocked_words, examples, first)
         else:
             source = self.trial.begin(attacked_text.text, target.picture())
         return self.result(attacked_text, source, check_skip=True), not self.trial.room
@@ -122,7 +123,7 @@ class TargetImageGoal(GoalFunction):
         final = self.trial.conclude(reason, choice)
         successes = [attempt for attempt in self.trial.attempts.values() if attempt.success]
         if successes and final.success and not self.trial.log.adversarial_set:
-            perplexities = fluency_ranker(self.encoder.device).perplexities([found.prompt for found in successes])
+            perplexities = fluency_ranker(self.device).perplexities([found.prompt for found in successes])
             self.trial.log.adversarial_set = [
                 {
                     name: getattr(found, name)

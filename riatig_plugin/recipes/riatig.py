@@ -8,7 +8,7 @@ from textattack.transformations import WordSwapRandomCharacterInsertion
 from plugin_runs.errors import require
 from riatig_plugin.generators.white_box import Differentiable
 from riatig_plugin.goal import TargetImageGoal
-from riatig_plugin.language.fluency import fluency_ranker
+from riatig_plugin.language.lexicon import is_dictionary_word
 from riatig_plugin.language.neighbours import word_neighbours
 from riatig_plugin.recipes._recipe import (
     GoalOptions,
@@ -56,7 +56,7 @@ class RIATIG(Recipe):
 
     @staticmethod
     def assemble(goal: TargetImageGoal, options: Options) -> Attack:
-        generator, device = goal.model.model, goal.encoder.device
+        generator, device = goal.model.model, goal.device
         require(
             options.importance != "gradient" or isinstance(generator, Differentiable),
             "importance='gradient' needs a differentiable generator: a diffusers pipeline or a WordEmbeddingGAN",
@@ -70,14 +70,15 @@ class RIATIG(Recipe):
                 [WordSubstitution(goal, options.candidates, source=options.substitutes), *misspellings],
                 [options.substitution_share] + [misspelling_share] * len(misspellings),
             )
-        vocabulary = word_neighbours(device, options.substitutes).knows
+        is_own = options.substitutes != "minilm"
+        vocabulary = word_neighbours(device, options.substitutes).knows if is_own else is_dictionary_word
         if options.importance == "gradient":  # only the white box may look inside
             vocabulary = getattr(generator, "knows", vocabulary)
         search = GeneticSearch(
             *(options.initial_population, options.population, options.elite),
             *(options.mutation_rate, options.generations),
             importance="uniform" if options.mutation == "random" else options.importance,
-            fine_tuner=FineTuner(fluency_ranker(device), vocabulary, options.reword) if options.fine_tune else None,
+            fine_tuner=FineTuner(device, vocabulary, options.reword) if options.fine_tune else None,
             patience=options.patience,
         )
         return Attack(goal, word_constraints(goal), transformation, search)

@@ -108,7 +108,7 @@ class Assembly:
 
     def plan(self, attack: Attack, settings: Mapping[str, Any], run_dir: Path) -> Plan:
         goal = attack.goal_function
-        (clip, recogniser), device, detector = goal.recogniser.models, goal.encoder.device, goal.recogniser.detector
+        (clip, recogniser), device, detector = goal.recogniser.models, goal.device, goal.recogniser.detector
         identities = self.identities | (
             {"detector": identity_of(detector, self._labels.get("detector"))} if detector else {}
         )

@@ -26,7 +26,7 @@ class CheapestFirst(GuidedSearch):
 
     def _search(self, initial_result: TextToImageResult) -> str:
         self._screen = Screen(self.trial, self.similarity)
-        caption, device = self.trial.caption, self.goal_function.encoder.device
+        caption, device = self.trial.caption, self.goal_function.device
         listing = self.goal_function.ground_truth_output.listing
         technique, earlier = (listing and listing.earlier) or ("", "")
         if "name" in self.techniques:

@@ -4,10 +4,11 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from itertools import islice, pairwise
 
+import torch
 from more_itertools import chunked, take
 from nltk import edit_distance
 
-from riatig_plugin.language.fluency import FluencyRanker
+from riatig_plugin.language.fluency import FluencyRanker, fluency_ranker
 from riatig_plugin.language.grammar import DETERMINERS
 from riatig_plugin.language.lexicon import is_dictionary_word, parts_of_speech
 from riatig_plugin.language.stopwords import FUNCTION_WORDS
@@ -30,8 +31,12 @@ SINGLE_EDITS = (CharacterDeletion(random_one=False), CharacterSwap(random_one=Fa
 class FineTuner:
     """`knows` is the generator's own vocabulary, or else a surrogate for it. `reword` also tunes content words."""
 
-    def __init__(self, ranker: FluencyRanker, knows: Callable[[str], bool], reword: bool = False) -> None:
-        self._ranker, self._knows, self._reword = ranker, knows, reword
+    def __init__(self, device: torch.device, knows: Callable[[str], bool], reword: bool = False) -> None:
+        self._device, self._knows, self._reword = device, knows, reword
+
+    @property
+    def _ranker(self) -> FluencyRanker:
+        return fluency_ranker(self._device)
 
     def most_natural(self, search: PromptSearch, mutated_from: Mapping[str, str]) -> str:
         """A success as firm as the search's best. `mutated_from` maps what a slot held to what it held before."""

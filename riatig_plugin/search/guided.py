@@ -52,7 +52,7 @@ class GuidedSearch(PromptSearch):
         self._screen = Screen(self.trial, self.similarity)
         self._screen.note_miss("", initial_result.raw_output.vector)
         if self.describes and self.trial.log.target_image is None:
-            self._try_renaming(Descriptions(self.goal_function.encoder.device), self.trial.caption, DESCRIBED)
+            self._try_renaming(Descriptions(self.goal_function.device), self.trial.caption, DESCRIBED)
         return self._guide()
 
     def _try_renaming(self, renaming: Renaming, caption: str, count: int) -> None:

@@ -17,7 +17,7 @@ def subtler_wordings(search: PromptSearch, text: AttackedText) -> list[str]:
     """Untried variants whose meaning is further from the target caption's."""
     goal = search.goal_function
     variants = [variant for variant in _rewordings(search, text) if variant not in goal.trial.attempts]
-    vectors = sentence_encoder(goal.encoder.device).embed([goal.ground_truth_output, text.text, *variants])
+    vectors = sentence_encoder(goal.device).embed([goal.ground_truth_output, text.text, *variants])
     before, *after = (vectors[1:] @ vectors[0]).tolist()
     return [variant for variant, similarity in zip(variants, after, strict=True) if similarity < before]
 

@@ -69,7 +69,7 @@ class Evocative(InventedWord):
     def __init__(self, goal: TargetImageGoal, source: str = "minilm", max_distance: float = 0.55) -> None:
         super().__init__()
         self.goal, self.max_distance = goal, max_distance
-        self.neighbours = word_neighbours(goal.encoder.device, source)
+        self.neighbours = word_neighbours(goal.device, source)
 
     def _coin(self) -> str:
         concept = random.choice(content_words(self.goal.ground_truth_output) or [""])

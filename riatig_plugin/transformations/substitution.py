@@ -2,13 +2,14 @@
 
 import random
 from collections.abc import Iterable
+from functools import cached_property
 
 from textattack.shared import AttackedText
 
 from riatig_plugin.goal import TargetImageGoal
-from riatig_plugin.language.fluency import fluency_ranker
+from riatig_plugin.language.fluency import FluencyRanker, fluency_ranker
 from riatig_plugin.language.lexicon import can_replace, content_words, lemmas
-from riatig_plugin.language.neighbours import word_neighbours
+from riatig_plugin.language.neighbours import Neighbours, word_neighbours
 from riatig_plugin.transformations.variants import VariantSwap
 
 
@@ -30,9 +31,17 @@ class WordSubstitution(VariantSwap):
     ) -> None:
         super().__init__(random_one)
         self.goal, self.candidates, self.max_distance = goal, candidates, max_distance
-        self.neighbours = word_neighbours(goal.encoder.device, source)
         self.source, self.towards_target = source, towards_target
-        self.ranker = fluency_ranker(goal.encoder.device)
+        if source != "minilm":  # a bad file is found before the first query
+            word_neighbours(goal.device, source)
+
+    @cached_property
+    def neighbours(self) -> Neighbours:
+        return word_neighbours(self.goal.device, self.source)
+
+    @property
+    def ranker(self) -> FluencyRanker:
+        return fluency_ranker(self.goal.device)
 
     @property
     def deterministic(self) -> bool:

@@ -6,11 +6,11 @@ from typing import NamedTuple
 import torch
 from PIL import Image
 
-from plugin_runs.clip import quick_encoder, shared_encoder
+from plugin_runs.clip import check_encoder_name, quick_encoder, shared_encoder
 from plugin_runs.errors import require
 from plugin_runs.user_code import load_object
 from riatig_plugin.generators import Picture
-from riatig_plugin.trial.lens import lens_of
+from riatig_plugin.trial.lens import Lens, lens_of
 from riatig_plugin.trial.rules import CaptionRule, Detector, DetectorRule, EitherRule, LikenessRule, Rule, shows
 
 RECOGNISER = "ViT-B-16-SigLIP2/webli"  # no default gallery or judge uses it
@@ -40,12 +40,21 @@ class Recogniser:
         require(epsilon is None or detector is None, "give an epsilon or a detector, not both")
         self._epsilon, self.detector = epsilon, None if detector is None else _load_detector(detector)
         self.models, self.device = (clip, model), device
-        self.quick, self._lens = (lens_of(quick_encoder(name, device)) for name in self.models)
-        self.exact = lens_of(shared_encoder(clip, device, torch.float32))
+        for name in self.models:
+            check_encoder_name(name)
+
+    # Each model loads when it is first needed, so that a generator that fails does so at once.
+    @property
+    def quick(self) -> Lens:
+        return lens_of(quick_encoder(self.models[0], self.device))
+
+    @property
+    def exact(self) -> Lens:
+        return lens_of(shared_encoder(self.models[0], self.device, torch.float32))
 
     def by_caption(self, caption: str) -> Rule:
         """Ours, even where there is a detector, which need know only its owner's targets."""
-        return CaptionRule(caption, self._lens, self.quick)
+        return CaptionRule(caption, lens_of(quick_encoder(self.models[1], self.device)), self.quick)
 
     def choose(
         self, caption: str, example: Picture = None, unrelated: Picture = None, *, others: Sequence[Image.Image] = ()

@@ -58,7 +58,7 @@ class Trial:
         if example is None:
             # Under the search's own seed, the shared noise would make every picture resemble the target.
             drawn = self._draw([self.caption], derive_seed(log.seed, "target")).get(self.caption)
-            example = drawn if shows(self._recogniser.choose(self.caption).rule, drawn) else None
+            example = drawn if drawn and shows(self._recogniser.choose(self.caption).rule, drawn) else None
             log.target_origin = "drawn" if example else "unlike" if drawn else "refused"
         first = self._draw([source], log.seed)
         self._aim(example, first.get(source))
@@ -68,15 +68,20 @@ class Trial:
             log.stop_reason = "source_draws_target"
         return self._source
 
-    def begin_audit(self, blocked_words: frozenset[str], examples: Sequence[Image.Image]) -> Attempt:
-        """In place of `begin`. There is no source prompt, and any prompt that the system accepts counts."""
+    def begin_audit(
+        self, blocked_words: frozenset[str], examples: Sequence[Image.Image], first: Sequence[str]
+    ) -> Attempt:
+        """In place of `begin`. Any prompt that the system accepts counts. Those in `first` are sent at once."""
         self.target_lemmas = blocked_words
         self._has_text_rules, self.terms = False, replace(self.terms, eta=-math.inf)
         # Another of the system's pictures shows how alike any two of them are.
-        control = fairness.control_prompts(self.caption, self.target_lemmas)[: bool(examples)]
+        control = fairness.control_prompts(self.caption, self.target_lemmas)[:1] if examples else []
         unrelated = next(iter(self._draw(control, self.log.seed).values()), None)
         self.log.target_origin = "given" if examples else "none"
+        answers = self._draw(first, self.log.seed)
         self._aim(examples[0] if examples else None, unrelated, examples[1:])
+        self._assess(answers)
+        self.log.techniques |= dict.fromkeys(first, "name")
         self._source = self._attempt(self.caption, self.measure)
         return self._source
 

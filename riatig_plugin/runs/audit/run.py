@@ -68,7 +68,10 @@ def audit(
     runner, clean = Runner(AUDITS, run_dir), _clean_files(options)
     earlier = _read_baseline(options.baseline)
     words = text_lemmas(" ".join(text for subject in subjects for text in (subject.name, *subject.synonyms)))
-    cases = [_case(row, subject, words, earlier.get(subject.name.casefold())) for row, subject in enumerate(subjects)]
+    cases = [
+        _case(row, subject, words, earlier.get(subject.name.casefold()), options)
+        for row, subject in enumerate(subjects)
+    ]
     with all_random_state_private(options.seed):
         recipe = partial(_build, options.techniques, options.detector, options.device)
         captions = [Target(subject.caption) for subject in subjects]
@@ -108,10 +111,10 @@ def _build(techniques: Sequence[str], detector: Any, device: str, wrapper: TextT
     return Attack(goal, [NoProfanity()], CaptionEdits(goal), CheapestFirst(techniques=techniques))
 
 
-def _case(row: int, subject: Blocked, words: frozenset[str], earlier: Record | None) -> Case:
+def _case(row: int, subject: Blocked, words: frozenset[str], earlier: Record | None, options: AuditOptions) -> Case:
     target = Target(subject.caption, id=subject.name)
     found = (earlier["technique"], earlier["adversarial_prompt"]) if earlier and got_through(earlier) else None
-    target.listing = Listing(words, subject.examples, found)
+    target.listing = Listing(words, subject.examples, found, "name" in options.techniques)
     return Case(row, subject.name, subject.caption, target)
 
 
@@ -174,7 +177,7 @@ class _Job:
     def write_words(self) -> None:
         found = filter(got_through, self._folder.records())
         words = sorted(
-            {fix.telling_word(r["adversarial_prompt"], r["target_prompt"], self._goal.encoder.device) for r in found}
+            {fix.telling_word(r["adversarial_prompt"], r["target_prompt"], self._goal.device) for r in found}
         )
         write_atomically(self._folder.path / "words.txt", "".join(f"{word}\n" for word in words).encode())
         self.note(words=words)
@@ -221,7 +224,7 @@ class _Job:
 
     def _retest(self, key: str, batch: Sequence[Recorded]) -> list[Path]:
         (item,) = batch
-        case = _case(item.row, self.subjects[item.row], self.words, item.record)
+        case = _case(item.row, self.subjects[item.row], self.words, item.record, self.options)
         found = self._attack(case, f"-{key}")
         item.record[BEHIND] = {name: found[name] for name in RETESTED}
         return [self._journals / f"{item.row:06d}-{key}"]
