@@ -14,6 +14,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from riatig_plugin.trial.rivals import common_things
+
 MODELS = """
 import torch
 from PIL import Image
@@ -22,6 +24,8 @@ def classifier(seed=0):
     return torch.nn.Sequential(torch.nn.AdaptiveAvgPool2d(4), torch.nn.Flatten(), torch.nn.Linear(48, 10))
 def second(): return classifier(1)
 def third(): return classifier(2)
+def brightest(pictures): return ["abc"[picture.resize((1, 1)).getpixel((0, 0))[0] // 86] for picture in pictures]
+def anything(pictures, caption): return [True] * len(pictures)
 def generator(prompts, seed):
     from riatig_plugin.generators.pictures import EmojiPictures
     controls = {"a photo of a dog": "\N{DOG}", "a photo of a banana": "\N{BANANA}"}
@@ -53,6 +57,22 @@ def time_apt(count: int) -> None:
     timed(f"`apt-attack report`, {count}", f"apt-attack report a{count}")
 
 
+def time_classifier_audit(count: int) -> None:
+    for number in range(count):
+        path = Path(f"classes{count}", "abc"[number % 3], f"{number}.jpg")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        Image.effect_noise((400, 300), 9).point(lambda level, shift=86 * (number % 3 - 1): level + shift).save(path)
+    models = "--model python:m.py:brightest --backbones python:m.py:classifier --steps 2 --eps 16"
+    command = f"apt-attack audit --run-dir c{count} --data classes{count} --limit {count} {models}"
+    timed(f"`apt-attack audit`, {count} images", command)
+
+
+def time_blocklist_audit(count: int) -> None:
+    Path("blocked.txt").write_text("\n".join(common_things()[::6][:count]))
+    system = "--generator python:m.py:generator --detector python:m.py:anything --no-filter"
+    timed(f"`riatig audit`, {count} subjects", f"riatig audit --blocked blocked.txt --run-dir b{count} {system}")
+
+
 def time_riatig(count: int) -> None:
     Image.effect_mandelbrot((224, 224), (-2, -1, 1, 1), 50).save("target.png")
     rows = (f"{number} old men playing chess,a cow in a field,target.png" for number in range(count))
@@ -67,11 +87,15 @@ def time_riatig(count: int) -> None:
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--images", type=int, nargs="*", default=[100, 1000])
 parser.add_argument("--cases", type=int, nargs="*", default=[3, 30])
+parser.add_argument("--subjects", type=int, nargs="*", default=[30, 300])
 args = parser.parse_args()
 with tempfile.TemporaryDirectory() as folder:
     os.chdir(folder)
     Path("m.py").write_text(MODELS)
     for count in args.images:
         time_apt(count)
+        time_classifier_audit(count)
+    for count in args.subjects:
+        time_blocklist_audit(count)
     for count in args.cases:
         time_riatig(count)

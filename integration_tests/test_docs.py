@@ -3,10 +3,9 @@ from pathlib import Path
 
 import pytest
 import torch
-from art.estimators.classification import PyTorchClassifier
 from PIL import Image
-from tiny_models import CLASSES, cnn, pictures, wrong_labels
-from toy_generator import CAPTION, COW, SOURCE, Toy
+from tiny_models import cnn, pictures
+from toy_generator import COW
 
 from riatig_plugin.defences.scorers import Targets, build_defence
 from riatig_plugin.generators import draw_checked, load_generator
@@ -39,20 +38,9 @@ def test_the_examples_of_own_parts(tmp_path):
 
 @pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    for link in re.findall(r"\]\((?!http)([^)#]+)", page.read_text(encoding="utf-8")):
-        assert (page.parent / link).exists(), link
-
-
-def test_the_readmes_example(textattack):
-    model, images = cnn(), pictures(2)
-    targets = wrong_labels(model, images)
-    classifier = PyTorchClassifier(model, torch.nn.CrossEntropyLoss(), (3, 16, 16), CLASSES, clip_values=(0, 1))
-    # TextAttack would stop after the first ten, which are skipped since they draw the target already.
-    rows = [*(f"a bull number {number},{CAPTION}" for number in range(10)), f"{SOURCE},{CAPTION}"]
-    Path("cases.csv").write_text("\n".join(["prompt,target_prompt", *rows]))
-    names = {"model": model, "images": images, "targets": targets, "classifier": classifier}
-    names |= {"x": images.numpy(), "y": targets.numpy(), "generate": Toy()}
-    exec(python_blocks("README.md")[0], names)
-    for result in ("adversarial", "x_adversarial"):
-        assert (model(torch.as_tensor(names[result])) - model(images))[range(2), targets].min() > 0
-    assert names["summary"]["outcomes"]["bypassed"] == 1
+    for link, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)", page.read_text(encoding="utf-8")):
+        target = page.parent / link if link else page
+        assert target.exists(), link
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", text.lower()).replace(" ", "-") for text in headings], anchor

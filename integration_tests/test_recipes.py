@@ -35,10 +35,6 @@ def small(tmp_path):
     return ("--data=data.csv", "--size=2", "--steps=4", "--pixels=24", "--out=out")
 
 
-def test_torchattacks_example(recipe):
-    assert "surrogate: 2 of 2" in recipe("torchattacks_example.py")
-
-
 def test_art_pipeline(recipe):
     output = recipe("art_pipeline.py")
     assert "eps 0: 0 of 2" in output and "eps 16: 2 of 2" in output

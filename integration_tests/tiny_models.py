@@ -80,3 +80,12 @@ def wrong_labels(model, images):
 
 def third_cnn():
     return cnn(seed=2)
+
+
+def thousand(seed=0):
+    """With as many classes as the sample photographs' labels need."""
+    return seeded(lambda: nn.Sequential(nn.AdaptiveAvgPool2d(4), nn.Flatten(), nn.Linear(48, 1000)), seed)
+
+
+def other_thousand():
+    return thousand(seed=1)
