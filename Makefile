@@ -25,10 +25,10 @@ demo: setup
 		--run-dir "$(DEMO_DIR)/blocklist" --false-positive-rate 0.05
 	$(BIN)/textattack attack --recipe riatig --run-dir "$(DEMO_DIR)/riatig" --query-budget 500
 
-# Without a browser, the tests of the pages are skipped. Two workers of one thread each beat one of two.
+# Without a browser, the tests of the pages are skipped.
 test: setup
 	-command -v chromium || command -v google-chrome || $(BIN)/playwright install --only-shell chromium
-	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist worksteal
+	$(BIN)/python -m pytest --numprocesses auto --dist worksteal
 
 bench: setup
 	$(BIN)/python benchmarks/startup.py

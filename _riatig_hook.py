@@ -10,7 +10,7 @@ import sys
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from contextlib import AbstractContextManager
+    from collections.abc import Callable
     from importlib.machinery import ModuleSpec
     from types import ModuleType
     from typing import Any
@@ -28,15 +28,14 @@ class TextAttackFinder:
 
             def execute_and_register(module: ModuleType) -> None:
                 _call("language.stopwords", "provide_stopwords")
-                with _quietly():
-                    execute(module)
+                _execute_quietly(execute, module)
                 _call("textattack_cli", "register")
 
             spec.loader.exec_module = execute_and_register  # type: ignore[method-assign]
         return spec
 
 
-def _quietly() -> AbstractContextManager[Any]:
+def _execute_quietly(execute: Callable[[ModuleType], None], module: ModuleType) -> None:
     """TextAttack's first import would report each NLTK download that fails, and jieba's old escapes."""
     import io
     import warnings
@@ -46,7 +45,12 @@ def _quietly() -> AbstractContextManager[Any]:
     import nltk
 
     warnings.filterwarnings("ignore", category=SyntaxWarning, module=r".*\bjieba\b")
-    return patch.object(nltk, "download", partial(nltk.download, print_error_to=io.StringIO()))
+    ours = warnings.filters[0]  # `catch_warnings` would also undo the filters that the libraries add
+    try:
+        with patch.object(nltk, "download", partial(nltk.download, print_error_to=io.StringIO())):
+            execute(module)
+    finally:
+        warnings.filters = [found for found in warnings.filters if found is not ours]
 
 
 def _call(module: str, function: str) -> None:

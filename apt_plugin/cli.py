@@ -10,7 +10,7 @@ import apt_plugin
 from apt_plugin.runs.audit.options import ATTACKERS, FILTERS, AuditOptions
 from apt_plugin.runs.options import TRIO, RunOptions
 from plugin_runs.arguments import add_report_command
-from plugin_runs.errors import command_errors
+from plugin_runs.errors import command_errors, require
 from plugin_runs.gate import cannot_tell, enforce, exit_if_incomplete
 from plugin_runs.workers import is_leader
 
@@ -21,6 +21,7 @@ MODEL_HELP = (
 CLASSES_HELP = "the names of the model's classes, in its order, one per line (default: the class folders, sorted)"
 VICTIM_HELP = f"{MODEL_HELP}; add @jpeg=75, @bits=4 or @median=3 for a defence"
 METHOD_HELP = "strong, s4st, cfm-rdi-ti, or [apt-]di-ti, -rdi-ti or -odi-ti"
+METHOD_NAME = re.compile(r"strong|s4st|cfm-rdi-ti|(apt-)?[ro]?di-ti")
 DEVICE_HELP = "auto, cpu, cuda or cuda:N (default: auto)"
 
 
@@ -31,12 +32,6 @@ def levels(text: str) -> int | float:
     except ZeroDivisionError:
         raise ValueError(text) from None
     return int(value) if value.denominator == 1 else float(value)
-
-
-def method(name: str) -> str:
-    if not re.fullmatch(r"strong|s4st|cfm-rdi-ti|(apt-)?[ro]?di-ti", name):
-        raise argparse.ArgumentTypeError(f"unknown method {name!r}; choose from {METHOD_HELP}")
-    return name
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -108,7 +103,7 @@ def _add_run(commands: Any) -> None:
         help=f"{MODEL_HELP} (default: {' '.join(TRIO)})",
     )
     add("--victims", nargs="+", metavar="NAME", help=f"{VICTIM_HELP} (default: the paper's five CNNs)")
-    add("--method", metavar="NAME", type=method, help=f"{METHOD_HELP} (default: {defaults.method})")
+    add("--method", metavar="NAME", help=f"{METHOD_HELP} (default: {defaults.method})")
     add("--patch-prob", type=float, metavar="P", help="share of patches restored at each step (default: the method's)")
     add("--eps", type=levels, help=f"largest change of a pixel: 16 or 16/255 (default: {defaults.eps})")
     add(
@@ -169,6 +164,8 @@ def _check_early(command: str, run_dir: str, arguments: dict[str, Any]) -> None:
         (AuditOptions if command == "audit" else RunOptions)(**given)
     for name in (*names, *(name for role in ("surrogates", "victims", "backbones") for name in given.get(role, ()))):
         check_name(name)
+    method = given.get("method", RunOptions.method)
+    require(METHOD_NAME.fullmatch(method), f"unknown method {method!r}; choose from {METHOD_HELP}")
     if "classes" in given:
         read_class_names(given["classes"])
     if "baseline" in given:

@@ -1,6 +1,8 @@
+import os
 import signal
 import sys
 
+import psutil
 import pytest
 import torch
 from hypothesis import settings
@@ -9,6 +11,22 @@ from hypothesis import settings
 signal.signal(signal.SIGINT, signal.default_int_handler)
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_xdist_auto_num_workers():
+    """A worker's models come to about 9 GB."""
+    return 2 if psutil.virtual_memory().total > 22 * 2**30 else 0
+
+
+def pytest_configure():
+    if "PYTEST_XDIST_WORKER" in os.environ:
+        os.environ["OMP_NUM_THREADS"] = str(threads := max(1, os.process_cpu_count() // 2))
+        torch.set_num_threads(threads)
+
+
+def pytest_collection_modifyitems(items):
+    """These start processes with models of their own, so they run while their worker has none."""
+    items.sort(key=lambda item: not item.name.startswith(("test_twenty_kills", "test_a_call_leaves")))
 
 
 @pytest.fixture(autouse=True)

@@ -178,4 +178,5 @@ def test_python_writes_what_the_command_does_for_every_case(attack_cases):
     records = attack_cases(spec, "-q", 4, folder="command")
     assert attack(spec, "python")["cases"] == 11
     assert [r | {"seconds": 0} for r in RunFolder("python").records()] == [r | {"seconds": 0} for r in records]
-    assert Path("python/config.json").read_text() == Path("command/config.json").read_text()
+    python, command = (RunFolder(name).config("riatig") | {"started": None} for name in ("python", "command"))
+    assert python == command

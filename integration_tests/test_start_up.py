@@ -9,7 +9,7 @@ import pytest
 from timm.data import ImageNetInfo
 
 from apt_plugin.attack.methods import METHODS
-from apt_plugin.cli import method
+from apt_plugin.cli import METHOD_NAME
 from apt_plugin.data.classes import imagenet_names
 
 RELEASED = Path(__file__).with_name("released")
@@ -62,4 +62,4 @@ def test_no_large_library_is_loaded(command, message, tmp_path):
 
 def test_the_light_lists_are_the_libraries_own():
     assert imagenet_names() == [names.partition(",")[0] for names in ImageNetInfo().label_descriptions()]
-    assert list(map(method, METHODS)) == list(METHODS)
+    assert all(map(METHOD_NAME.fullmatch, METHODS))

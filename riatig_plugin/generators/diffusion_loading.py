@@ -3,6 +3,7 @@
 import inspect
 import json
 import re
+import warnings
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -23,6 +24,8 @@ DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
 
 def load_pipeline(name: str, device: torch.device, dtype: str | None, lora: str | None, base: str | None) -> Any:
     """On the CPU. `base` is the pipeline whose layout a checkpoint file has."""
+    with warnings.catch_warnings(action="ignore", category=FutureWarning):
+        import peft  # noqa: F401 (diffusers imports it, and it asks for a transformers that flair rules out)
     require_choice("dtype", dtype or "fp32", DTYPES)
     is_file = Path(name).is_file()
     require(is_file or not base, "--diffusion-base is for a checkpoint in one file")
