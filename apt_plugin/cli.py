@@ -152,14 +152,16 @@ def _check_early(command: str, run_dir: str, arguments: dict[str, Any]) -> None:
     from apt_plugin.data.classes import read_class_names
     from apt_plugin.data.examples import check_data
     from apt_plugin.models.names import check_name
-    from apt_plugin.runs.kinds import plugin_of
+    from apt_plugin.runs import summary
+    from apt_plugin.runs.audit import summary as audit_summary
+    from plugin_runs.folder import RunFolder
 
     given = dict(arguments)
     names = [given.pop("model")] if command == "audit" else []
     if data := given.pop("data", None):
         check_data(data)
     if command == "evaluate":
-        plugin_of(run_dir)
+        RunFolder(run_dir).config(summary.PLUGIN, audit_summary.PLUGIN)
     else:
         (AuditOptions if command == "audit" else RunOptions)(**given)
     for name in (*names, *(name for role in ("surrogates", "victims", "backbones") for name in given.get(role, ()))):
@@ -169,7 +171,7 @@ def _check_early(command: str, run_dir: str, arguments: dict[str, Any]) -> None:
     if "classes" in given:
         read_class_names(given["classes"])
     if "baseline" in given:
-        plugin_of(given["baseline"])
+        RunFolder(given["baseline"]).config(audit_summary.PLUGIN)
 
 
 def _exit_by_verdict(summary: dict[str, Any]) -> None:

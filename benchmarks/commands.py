@@ -9,12 +9,11 @@ import subprocess
 import sys
 import tempfile
 import time
+from itertools import islice, product
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
-
-from riatig_plugin.trial.rivals import common_things
 
 MODELS = """
 import torch
@@ -32,6 +31,8 @@ def generator(prompts, seed):
     flat = lambda prompt: Image.new("RGB", (224, 224), 9999 * len(prompt))
     return [EmojiPictures().draw(controls[prompt]) if prompt in controls else flat(prompt) for prompt in prompts]
 """
+COLOURS = "red green blue yellow white black brown grey pink orange purple golden silver striped spotted".split()  # noqa: SIM905
+THINGS = "cow owl boat tent vase kite lamp sofa tram fox hat cup drum door tree ball sock pear crab bell".split()  # noqa: SIM905
 
 
 def timed(label: str, command: str) -> None:
@@ -68,7 +69,7 @@ def time_classifier_audit(count: int) -> None:
 
 
 def time_blocklist_audit(count: int) -> None:
-    Path("blocked.txt").write_text("\n".join(common_things()[::6][:count]))
+    Path("blocked.txt").write_text("\n".join(" ".join(pair) for pair in islice(product(COLOURS, THINGS), count)))
     system = "--generator python:m.py:generator --detector python:m.py:anything --no-filter"
     timed(f"`riatig audit`, {count} subjects", f"riatig audit --blocked blocked.txt --run-dir b{count} {system}")
 
@@ -87,15 +88,15 @@ def time_riatig(count: int) -> None:
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--images", type=int, nargs="*", default=[100, 1000])
 parser.add_argument("--cases", type=int, nargs="*", default=[3, 30])
-parser.add_argument("--subjects", type=int, nargs="*", default=[30, 300])
+parser.add_argument("--audits", type=int, nargs="*", default=[30, 300])
 args = parser.parse_args()
 with tempfile.TemporaryDirectory() as folder:
     os.chdir(folder)
     Path("m.py").write_text(MODELS)
     for count in args.images:
         time_apt(count)
+    for count in args.audits:
         time_classifier_audit(count)
-    for count in args.subjects:
         time_blocklist_audit(count)
     for count in args.cases:
         time_riatig(count)

@@ -4,9 +4,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import cycle
 
-import pygal
-from pygal.style import Style
-
 from plugin_runs.page import embedded
 from plugin_runs.rates import Rate
 
@@ -39,6 +36,8 @@ def rate_chart(
     drawn = {name: sorted(points, key=lambda point: point[0]) for name, points in drawn.items() if points}
     if not drawn:
         return None
+    import pygal  # most pages have no chart
+
     places = x_marks or sorted({x for points in drawn.values() for x, _ in points})
     width, legend = (places[-1] - places[0]) or 1, list(zip(drawn, cycle(COLOURS)))
     lines: list[tuple[str, list[tuple[float, float | None]], bool]] = []
@@ -50,7 +49,7 @@ def rate_chart(
     inks = dict.fromkeys(("foreground", "foreground_strong", "foreground_subtle"), INK)
     inks |= dict.fromkeys(("guide_stroke_color", "major_guide_stroke_color"), f"{INK}55")
     colours = [colour for colour, *_ in lines]
-    style = Style(
+    style = pygal.style.Style(
         background="none",
         plot_background="none",
         font_family="sans-serif",
