@@ -93,7 +93,8 @@ def _answer(
     settings, found, middle = run["config"]["settings"], through(records), summary["median_queries_to_success"]
     finding = f"The attack made the system draw the subject in {found['count']} of {counted(found['total'], 'case')}"
     finding += f"; half of its successes took at most {middle:g} queries." if middle is not None else "."
-    counts, is_open = summary, bool(found["count"])
+    counts: Mapping[str, Any] = summary
+    is_open = bool(found["count"])
     if latest := next((evaluation for evaluation in evaluations if evaluation.get("outcomes")), None):
         counts, now, is_open = latest, latest["got_through"], bool(latest["got_through"]["count"])
         finding = (
