@@ -3,12 +3,13 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from more_itertools import map_reduce
 
 from plugin_runs.charts import rate_chart
-from plugin_runs.page import Answer, write_page
+from plugin_runs.folder import RunFolder
+from plugin_runs.page import Answer, report_path, write_page
 from plugin_runs.rates import Rate, rate_in_words
 from plugin_runs.tables import write_table
 
@@ -22,8 +23,27 @@ class Entry:
     parts: Mapping[str, Rate]  # such as the rate on each victim
 
 
-def write_comparison(path: Path, folders: Sequence[Path], entries: Sequence[Entry], measure: str, terms: str) -> Path:
-    """`measure` names the rate, and `terms` explains the columns."""
+class Pages(Protocol):
+    """The module that writes the page for one kind of folder."""
+
+    def write_report(self, run_dirs: Sequence[Path], out: str | Path | None, /) -> Path: ...
+
+    def entry(self, folder: RunFolder, /) -> Entry: ...
+
+
+def report_or_compare(
+    kinds: Mapping[str, Pages], run_dirs: Sequence[str | Path], out: str | Path | None, measure: str, terms: str
+) -> Path:
+    """One folder's own page, or a comparison of several. `measure` names the rate, and `terms` explains the columns."""
+    folders = list(map(Path, run_dirs))
+    pages = [kinds[RunFolder(folder).config(*kinds)["plugin"]] for folder in folders]
+    if len(folders) == 1:
+        return pages[0].write_report(folders, out)
+    entries = [page.entry(RunFolder(folder)) for page, folder in zip(pages, folders, strict=True)]
+    return _write_comparison(report_path(folders, out), folders, entries, measure, terms)
+
+
+def _write_comparison(path: Path, folders: Sequence[Path], entries: Sequence[Entry], measure: str, terms: str) -> Path:
     names = [entry.run["name"] for entry in entries]
     names = names if len(set(names)) == len(names) else list(map(str, folders))
     runs = sorted(zip(names, entries, strict=True), key=lambda pair: pair[1].run["config"].get("started", ""))

@@ -6,9 +6,8 @@ from pathlib import Path
 from apt_plugin.runs import report, summary
 from apt_plugin.runs.audit import report as audit_report
 from apt_plugin.runs.audit import summary as audit_summary
-from plugin_runs.comparison import write_comparison
+from plugin_runs.comparison import Pages, report_or_compare
 from plugin_runs.folder import RunFolder
-from plugin_runs.page import report_path
 from plugin_runs.runner import Plugin
 
 PACKAGES = ("torchattacks", "timm")
@@ -21,6 +20,7 @@ APT_RUNS = Plugin(summary.PLUGIN, PACKAGES, summary.summarize, report.write_repo
 AUDITS = Plugin(
     audit_summary.PLUGIN, PACKAGES, audit_summary.summarize, audit_report.publish, reports_without_records=True
 )
+PAGES: dict[str, Pages] = {APT_RUNS.name: report, AUDITS.name: audit_report}
 
 
 def plugin_of(run_dir: str | Path) -> Plugin:
@@ -29,12 +29,7 @@ def plugin_of(run_dir: str | Path) -> Plugin:
 
 def write_report(run_dirs: Sequence[str | Path], out: str | Path | None = None) -> Path:
     """The page of a run or an audit, or a comparison of several."""
-    folders = list(map(Path, run_dirs))
-    pages = [audit_report if plugin_of(folder) is AUDITS else report for folder in folders]
-    if len(folders) == 1:
-        return pages[0].write_report(folders, out)  # type: ignore[no-any-return]
-    entries = [page.entry(RunFolder(folder)) for page, folder in zip(pages, folders, strict=True)]
-    return write_comparison(report_path(folders, out), folders, entries, "the attack's success", TERMS)
+    return report_or_compare(PAGES, run_dirs, out, "the attack's success", TERMS)
 
 
 def format_summary(found: summary.Summary) -> str:
