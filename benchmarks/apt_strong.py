@@ -9,7 +9,7 @@ import argparse
 import time
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from itertools import zip_longest
 from pathlib import Path
 from statistics import median
@@ -22,7 +22,7 @@ from more_itertools import map_reduce
 from tabulate import tabulate
 
 from apt_plugin import APT, load_model
-from apt_plugin.attack.losses import logit_loss, margin_loss
+from apt_plugin.attack.losses import logit_loss, margin_loss, soft_margin_loss
 from apt_plugin.attack.methods import METHODS
 from apt_plugin.attack.transforms.views import RandomViews
 from apt_plugin.data.pictures import to_batch
@@ -37,7 +37,7 @@ MODERN = (*TUNE_VICTIMS, "swin_tiny_patch4_window7_224.ms_in1k", "clip:ViT-B-16-
 CNNS = tuple(f"{name}@size=299" for name in FIVE_CNNS)
 SURROGATES = {"trio": TRIO, "resnet": (f"{SURROGATE}@size=299",)}  # the peers' authors feed ResNet-50 299 px
 TUNE_ROWS = 64
-ROUNDS, WARM_UP, TIMED_STEPS, BATCH = 2, 6, 6, 8  # six steps give each of the trio both sizes
+ROUNDS, WARM_UP, TIMED_STEPS, BATCH = 2, 3, 12, 8  # whole rounds of the trio
 STRONG = METHODS["strong"]
 ABLATIONS = {
     "sign-steps": replace(STRONG, averaging=None),
@@ -46,7 +46,10 @@ ABLATIONS = {
     "logit-loss": replace(STRONG, loss=logit_loss),
     "exact-relu": replace(STRONG, features=replace(STRONG.features, relu_width=0)),
     "whole-branches": replace(STRONG, features=replace(STRONG.features, branch_gain=1)),
-    "one-size": replace(STRONG, transform=RandomViews(sizes=(1,))),
+    "sharp-attention": replace(STRONG, features=replace(STRONG.features, attention_gain=1)),
+    "no-own-class": replace(STRONG, own_class_weight=0, loss=partial(soft_margin_loss, rival_weight=0.7)),
+    "long-reach": replace(STRONG, averaging=replace(STRONG.averaging, reach=(4, 5))),
+    "full-size": replace(STRONG, transform=RandomViews(share=1)),
     "black-border": replace(STRONG, transform=RandomViews(padding="zeros")),
     "no-flip": replace(STRONG, transform=RandomViews(flip_prob=0)),
     "no-ramp": replace(STRONG, transform=RandomViews(first_strength=1)),

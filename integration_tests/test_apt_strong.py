@@ -18,7 +18,7 @@ from apt_plugin.art import APTAttack
 from apt_plugin.attack.averaging import DualAveraging
 from apt_plugin.attack.features import ChangedPasses, FeatureChanges
 from apt_plugin.attack.losses import calibrated_loss, logit_loss, soft_margin_loss
-from apt_plugin.attack.methods import METHODS, Method
+from apt_plugin.attack.methods import METHODS, Method, build_method
 from apt_plugin.attack.transforms import s4st
 from apt_plugin.attack.transforms.views import RandomViews, working_size
 from apt_plugin.models.classifier import Ensemble
@@ -166,12 +166,13 @@ def test_the_working_size(size, expected):
     assert working_size(torch.empty(0, 3, *size)) == expected
 
 
-def test_views_alternate_in_size_and_grow_stronger():
+def test_views_are_smaller_than_the_image_and_grow_stronger():
     images = torch.linspace(0, 1, 70).expand(64, 1, 70, 70)
-    assert [RandomViews().at(step, 10, 1)(images).shape[3] for step in range(3)] == [70, 50, 70]
+    assert [RandomViews().at(step, 10, 1)(images).shape[3] for step in range(3)] == [60, 60, 60]
     for steps in (10, 1000):
         first, last = (
-            (RandomViews(flip_prob=0).at(step, steps, 1)(images) - images).abs().mean() for step in (0, steps - 2)
+            (RandomViews(share=1, flip_prob=0).at(step, steps, 1)(images) - images).abs().mean()
+            for step in (0, steps - 2)
         )
         assert 0 < 2 * first < last
 
@@ -196,9 +197,9 @@ def test_the_calibrated_loss_ignores_scale_and_survives_a_tie():
 @pytest.mark.parametrize("host", ["torchattacks", "ART"])
 @pytest.mark.parametrize(("method", "together"), [("strong", 1), ("cfm-rdi-ti", 2)])
 def test_strong_takes_its_surrogates_in_turn_and_others_take_their_mean(host, method, together, monkeypatch):
-    def noting(self, images, labels, loss, around_pass, members):
+    def noting(self, images, labels, loss, around_pass, members, replays):
         asked.append((tuple(map(self.members.index, members)), images.shape[2]))
-        return gradient(self, images, labels, loss, around_pass, members)
+        return gradient(self, images, labels, loss, around_pass, members, replays)
 
     asked, gradient, models, images = [], Surrogate.gradient, [cnn(), cnn(seed=1)], pictures(2, 28)
     monkeypatch.setattr(Surrogate, "gradient", noting)
@@ -213,14 +214,15 @@ def test_strong_takes_its_surrogates_in_turn_and_others_take_their_mean(host, me
         attack.set_mode_targeted_by_label(quiet=True)
         adversarial = attack(images, LABELS)
     assert {len(members) for members, _ in asked} == {together}
-    assert together == 2 or set(asked) == {((member,), size) for member in (0, 1) for size in (28, 20)}
+    assert together == 2 or set(asked) == {((0,), 24), ((1,), 24)}
     assert (Ensemble(models)(adversarial) - Ensemble(models)(images))[range(2), LABELS].min() > 0
 
 
 def test_views_are_milder_at_a_small_eps():
     ramp = torch.linspace(0, 1, 32).expand(64, 3, 32, 32)
     none, small, full, large = (
-        (RandomViews(flip_prob=0).at(8, 10, levels / 255)(ramp) - ramp).abs().mean() for levels in (0, 4, 16, 64)
+        (RandomViews(share=1, flip_prob=0).at(8, 10, levels / 255)(ramp) - ramp).abs().mean()
+        for levels in (0, 4, 16, 64)
     )
     assert none < small < 0.6 * full and large < 1.3 * full
 
@@ -235,3 +237,7 @@ def test_the_clean_class_can_be_pushed_down_too():
         attack.set_mode_targeted_by_label(quiet=True)
         found.append(model(attack(images, targets))[range(4), own])
     assert found[1].mean() < found[0].mean() - 0.4
+
+
+def test_a_users_loss_is_the_whole_loss():
+    assert build_method("strong").own_class_weight > 0 == build_method("strong", loss="ce").own_class_weight

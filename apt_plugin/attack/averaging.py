@@ -8,7 +8,9 @@ from torch import Tensor
 
 @dataclass(frozen=True)
 class DualAveraging:
-    reach: tuple[float, float] = (4.0, 5.0)  # the mean size before clipping, in radii, at the start and at the end
+    # The mean size before clipping, in radii, at the start and at the end. A larger one blows the noise of a few
+    # gradients up to the whole radius, and that spoils the next ones.
+    reach: tuple[float, float] = (0.5, 1.8)
     root: bool = True  # square roots keep a few large values from drowning the rest
     first_radius: float = 2.0  # in eps. The target can form in a hard image, and is then squeezed into the budget
     shrinking: float = 0.8  # the share of the run after which the radius is eps

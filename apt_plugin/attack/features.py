@@ -1,4 +1,4 @@
-"""Changes inside the surrogate: CFM's feature mixing, and two changes to the backward pass alone.
+"""Changes inside the surrogate: CFM's feature mixing, a softer attention, and two changes to the backward pass alone.
 
 Each applies to the layers of its kind that the model has, and is taken off again after every pass.
 """
@@ -12,12 +12,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from apt_plugin.surrogate.layers import Branch, ConvOutput
+from apt_plugin.surrogate.int8 import Int8Linear
+from apt_plugin.surrogate.layers import Branch, ConvOutput, Query
 from apt_plugin.surrogate.network import Network
 from plugin_runs.errors import require
 
 Forward = Callable[[Tensor], Tensor]
-WEIGHTED_LAYERS = (nn.Conv2d, nn.Linear, ConvOutput)
+WEIGHTED_LAYERS = (nn.Conv2d, nn.Linear, ConvOutput, Int8Linear)
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,8 @@ class FeatureChanges:
     relu_stride: float = 3
     # SGM (Wu et al., 2020): the share of the gradient that passes through each residual branch.
     branch_gain: float = 1.0
+    # Scales attention's scores. Below 1, the gradient spreads over more tokens than this model happens to prefer.
+    attention_gain: float = 1.0
 
     def missing_on(self, network: Network) -> list[str]:
         """The changes that need a traced model, where it is not."""
@@ -49,6 +52,7 @@ class _CleanPass:
     outputs: dict[nn.Module, Tensor] = field(default_factory=dict)
     relu_means: dict[nn.Module, float] = field(default_factory=dict)
     branches: list[nn.Module] = field(default_factory=list)
+    queries: list[nn.Module] = field(default_factory=list)
 
 
 class ChangedPasses:
@@ -72,6 +76,8 @@ class ChangedPasses:
             wrappers[layer] = partial(_soften, 1 / (changes.relu_width * mean))
         if changes.branch_gain != 1:
             wrappers |= dict.fromkeys(clean.branches, partial(_damp, changes.branch_gain))
+        if changes.attention_gain != 1:
+            wrappers |= dict.fromkeys(clean.queries, lambda _, queries: changes.attention_gain * queries)
         with _wrapped(wrappers):
             yield
 
@@ -81,7 +87,7 @@ class ChangedPasses:
 
         def store(layer: nn.Module, forward: Forward, x: Tensor) -> Tensor:
             y = forward(x)
-            is_deep = isinstance(layer, nn.Linear) or y.shape[-1] * changes.mix_stride <= size[1]
+            is_deep = isinstance(layer, nn.Linear | Int8Linear) or y.shape[-1] * changes.mix_stride <= size[1]
             if is_deep and len(y) == len(self._clean):
                 clean.outputs[layer] = y.clone()
             return y
@@ -99,8 +105,10 @@ class ChangedPasses:
                 recorders[layer] = partial(measure, layer)
             elif type(layer) is Branch:
                 clean.branches.append(layer)
+            elif type(layer) is Query:
+                clean.queries.append(layer)
         with _wrapped(recorders):
-            network.logits(self._clean, size)
+            network.logits(network.inputs(self._clean, size))
         require(clean.outputs or not changes.mix_prob, "CFM needs Conv2d or Linear modules, and this model shows none")
         return clean
 

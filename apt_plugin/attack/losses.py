@@ -7,7 +7,7 @@ from torch import Tensor
 from apt_plugin.surrogate.gradient import Loss
 
 SMALLEST_GAP = 1e-3  # bf16 logits can tie
-RIVAL_WEIGHT, RIVAL_TEMPERATURE = 0.7, 1.5
+RIVAL_WEIGHT, RIVAL_TEMPERATURE = 0.5, 1.5
 
 
 def logit_loss(logits: Tensor, labels: Tensor) -> Tensor:

@@ -66,12 +66,13 @@ METHODS = {
     "strong": Method(
         RandomViews(),
         gaussian_kernel(),
-        features=FeatureChanges(relu_width=1.3, branch_gain=0.8),
+        features=FeatureChanges(relu_width=1.3, branch_gain=0.7, attention_gain=0.8),
         loss=soft_margin_loss,
+        own_class_weight=0.4,
         averaging=DualAveraging(),
         works_small=True,
         takes_turns=True,
-        revision=2,
+        revision=3,
     ),
 }
 
@@ -91,5 +92,6 @@ def build_method(
         require_choice("loss", loss, LOSSES)
         loss = LOSSES[loss]
     base = replace(base, works_small=False) if transform else base
+    base = replace(base, own_class_weight=0.0) if loss else base
     choices = {"patch_size": patch_size, "patch_prob": patch_prob, "loss": loss, "transform": transform}
     return replace(base, **{name: value for name, value in choices.items() if value is not None})  # type: ignore[arg-type]

@@ -29,15 +29,16 @@ def mark_branches(net: fx.GraphModule) -> None:
             first, second = depths[operands[0]] + own, depths[operands[1]]
             depths[node] = max(first, second)
             if first != second:
-                _mark(net, node, position=int(second > first))
+                mark(net, node, int(second > first), Branch())
 
 
 def _has_weights(modules: Iterable[nn.Module]) -> bool:
     return any(isinstance(module, nn.Conv2d | nn.Linear | FusedConv) for module in modules)
 
 
-def _mark(net: fx.GraphModule, total: fx.Node, position: int) -> None:
-    name = f"branch_{total.name}"
-    net.add_submodule(name, Branch())
-    with net.graph.inserting_before(total):
-        total.update_arg(position, net.graph.call_module(name, (total.args[position],)))
+def mark(net: fx.GraphModule, node: fx.Node, position: int, marker: nn.Module) -> None:
+    """Pass one of the node's arguments through `marker`."""
+    name = f"marker_{node.name}"
+    net.add_submodule(name, marker)
+    with net.graph.inserting_before(node):
+        node.update_arg(position, net.graph.call_module(name, (node.args[position],)))

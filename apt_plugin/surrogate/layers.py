@@ -21,6 +21,10 @@ class Branch(nn.Identity):
     """Lies on a residual branch."""
 
 
+class Query(nn.Identity):
+    """Lies on an attention's queries."""
+
+
 class ChannelAffine(nn.Module):
     """A BatchNorm in eval mode that no convolution could absorb."""
 

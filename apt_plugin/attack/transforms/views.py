@@ -1,7 +1,6 @@
 """The transform of `strong`: a random view of each image, at a small working size."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -32,7 +31,7 @@ def pixel_centres(side: int, like: Tensor) -> Tensor:
 class RandomViews(ScheduledTransform):
     """Zoom, turn, shift, flip, contrast and brightness, drawn per image. The ranges are those at full strength."""
 
-    sizes: Sequence[float] = (1.0, 5 / 7)  # shares of the working size, in turn: 224 and 160 px
+    share: float = 6 / 7  # of the working size: 192 px, which is a whole number of 16 and 32 px patches
     widths: tuple[float, float] = (0.5, 1.5)  # of the view, in picture widths
     degrees: float = 15
     shift: float = 0.1  # beyond what the zoom leaves free
@@ -48,9 +47,9 @@ class RandomViews(ScheduledTransform):
         strength = min(1.0, self.first_strength + (1 - self.first_strength) * step / (self.ramp * steps))
         # A small perturbation cannot hold under strong views, and then fails on the surrogates too.
         strength *= min(1.0, max(eps, 1 / 255) / FULL_EPS) ** self.eps_power
-        return partial(self.view, strength=strength, share=self.sizes[step % len(self.sizes)])
+        return partial(self.view, strength=strength)
 
-    def view(self, images: Tensor, strength: float, share: float) -> Tensor:
+    def view(self, images: Tensor, strength: float) -> Tensor:
         def draw(low: float, high: float) -> Tensor:
             return strength * images.new_empty(len(images), 1, 1).uniform_(low, high)
 
@@ -58,7 +57,7 @@ class RandomViews(ScheduledTransform):
         angle = draw(-1, 1) * math.radians(self.degrees)
         room = (1 - width).abs() / strength + self.shift
         cos, sin = width * angle.cos(), width * angle.sin()
-        row, column = (pixel_centres(side, images) for side in working_size(images, share))
+        row, column = (pixel_centres(side, images) for side in working_size(images, self.share))
         column = column * (1 - 2 * images.new_empty(len(images), 1, 1).bernoulli_(self.flip_prob))
         x = cos * column + (room * draw(-1, 1) - sin * row[:, None])
         y = sin * column + (room * draw(-1, 1) + cos * row[:, None])

@@ -34,7 +34,7 @@ METHOD = METHODS["strong"]
 # A fitted head lets go of a picture's own class long before other models do.
 FOR_FITTED_HEADS = replace(METHOD, loss=partial(soft_margin_loss, rival_weight=0.3), own_class_weight=0.8)
 MOST_PER_CLASS = 20  # pictures. More hardly move a class's mean
-WARM_UP, TIMED_STEPS = 6, 6  # each gives each of three surrogates both sizes
+WARM_UP, TIMED_STEPS = 3, 6  # whole rounds of three surrogates
 
 
 def fit_surrogates(
