@@ -1,6 +1,7 @@
 """Classifiers by name: `MODEL` or `MODEL@size=PX`."""
 
 import json
+import logging
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -121,8 +122,14 @@ def _load_timm(name: str) -> Classifier:
 def _load_transformers(name: str) -> nn.Module:
     from transformers import AutoImageProcessor, AutoModelForImageClassification
 
+    logging.getLogger(AutoImageProcessor.__module__).addFilter(_is_about_more_than_speed)
     processor = AutoImageProcessor.from_pretrained(name, use_fast=False)
     network, report = AutoModelForImageClassification.from_pretrained(name, output_loading_info=True)
     missing = [key for key in report["missing_keys"] if not key.endswith("num_batches_tracked")]
     require(not missing, f"{name!r} is not a trained image classifier: it has no weights for {', '.join(missing[:3])}")
     return nn.Sequential(differentiable_twin(name, processor), _TransformersLogits(network))
+
+
+def _is_about_more_than_speed(record: logging.LogRecord) -> bool:
+    """transformers advises its fast processor, which is not the user's to choose here."""
+    return not record.getMessage().startswith("Fast image processor class")
