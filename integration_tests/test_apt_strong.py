@@ -197,9 +197,9 @@ def test_the_calibrated_loss_ignores_scale_and_survives_a_tie():
 @pytest.mark.parametrize("host", ["torchattacks", "ART"])
 @pytest.mark.parametrize(("method", "together"), [("strong", 1), ("cfm-rdi-ti", 2)])
 def test_strong_takes_its_surrogates_in_turn_and_others_take_their_mean(host, method, together, monkeypatch):
-    def noting(self, images, labels, loss, around_pass, members, replays):
+    def noting(self, images, labels, loss, around_pass, members):
         asked.append((tuple(map(self.members.index, members)), images.shape[2]))
-        return gradient(self, images, labels, loss, around_pass, members, replays)
+        return gradient(self, images, labels, loss, around_pass, members)
 
     asked, gradient, models, images = [], Surrogate.gradient, [cnn(), cnn(seed=1)], pictures(2, 28)
     monkeypatch.setattr(Surrogate, "gradient", noting)

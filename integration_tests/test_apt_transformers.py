@@ -5,8 +5,6 @@ import pytest
 import timm
 import torch
 import torch.nn.functional as F
-from hypothesis import given
-from hypothesis import strategies as st
 from test_apt_strong import changed_gradient
 from test_apt_surrogate import LABELS, own_gradient
 from tiny_models import CLASSES, pictures, seeded
@@ -15,9 +13,8 @@ from apt_plugin import APT, load_model, zero_shot
 from apt_plugin.attack.losses import logit_loss
 from apt_plugin.data.examples import load_examples
 from apt_plugin.data.pictures import read_square, to_batch
-from apt_plugin.surrogate import Surrogate, borrowed, checks, int8
+from apt_plugin.surrogate import Surrogate, borrowed
 from apt_plugin.surrogate.layers import Branch, attention
-from plugin_runs import hardware
 from plugin_runs.errors import InputError
 
 CLIP, NAMES = "ViT-B-32-quickgelu/openai", ["cat", "cup of coffee", "motorcycle", "rocket"]
@@ -76,39 +73,6 @@ def test_plain_attention_is_pytorchs(options):
 def wide_vit():
     sizes = {"img_size": 32, "patch_size": 8, "embed_dim": 192, "depth": 2, "num_heads": 3, "num_classes": CLASSES}
     return seeded(lambda: timm.models.VisionTransformer(**sizes))
-
-
-needs_avx2 = pytest.mark.skipif(not torch.cpu.get_capabilities().get("avx2"), reason="int8 needs AVX2")
-
-
-@needs_avx2
-@given(tokens=st.integers(1, 9), exponent=st.integers(-12, 6), is_extreme=st.booleans())
-def test_int8_keeps_each_tokens_output_and_gradient_at_any_scale(tokens, exponent, is_extreme):
-    layer, x = torch.nn.Linear(192, 256, bias=False), torch.randn(2, tokens, 192)
-    if is_extreme:  # every product is as large as it can be, which overflows a 16-bit sum if anything does
-        layer.weight.data.fill_(1)
-        x.fill_(1)
-    x[1] *= 10.0**exponent
-    at_output = layer(x.requires_grad_()).detach()
-    exact, rounded = ((y := net(x), *torch.autograd.grad(y, x, at_output)) for net in (layer, int8.Int8Linear(layer)))
-    for expected, found in zip(exact, rounded, strict=True):
-        assert ((found - expected).norm(dim=2) < 0.03 * expected.norm(dim=2)).all()
-
-
-@needs_avx2
-def test_auto_uses_int8_without_bf16_and_only_if_the_gradient_agrees(monkeypatch):
-    def prepared(precision):
-        surrogate = Surrogate(model := wide_vit(), images, precision)
-        found, own = surrogate.gradient(images, LABELS, logit_loss), own_gradient(model, images)
-        return surrogate.members[0].is_int8, float((found - own).norm() / own.norm())
-
-    images = pictures(2, 32)
-    monkeypatch.setattr(hardware, "has_native_bf16", lambda _: False)
-    is_int8, error = prepared("auto")
-    assert is_int8 and 0.001 < error < 0.1
-    assert prepared("fp32") == (False, pytest.approx(0, abs=1e-4))
-    monkeypatch.setattr(checks, "LEAST_COSINE", 1.1)
-    assert prepared("auto") == (False, pytest.approx(0, abs=1e-4))
 
 
 def test_softer_attention_is_that_of_smaller_queries():

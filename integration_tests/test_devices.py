@@ -11,14 +11,12 @@ from tiny_models import CLASSES, cnn, other_cnn, pictures, save_pictures, seeded
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from apt_plugin import APT, Classifier, run
+from apt_plugin import APT, run
 from apt_plugin.attack import loop
-from apt_plugin.attack.features import ChangedPasses, FeatureChanges
+from apt_plugin.attack.features import FeatureChanges
 from apt_plugin.attack.losses import logit_loss
 from apt_plugin.attack.methods import METHODS
-from apt_plugin.models.classifier import Ensemble
 from apt_plugin.surrogate import Surrogate, checks, network
-from apt_plugin.surrogate.replay import Replays
 from plugin_runs import hardware
 from plugin_runs.seeding import private_random_state
 from riatig_plugin.generators import load_generator
@@ -105,33 +103,6 @@ def test_each_method_succeeds_on_a_gpu_without_waiting_for_it(name):
         torch.cuda.set_sync_debug_mode("default")
     assert (model(adversarial) - model(images))[range(4), targets].min() > 0
     assert (adversarial - images).abs().max() <= 0.2 + 1e-6 and torch.equal(state, torch.cuda.get_rng_state())
-
-
-@needs_gpu
-@pytest.mark.parametrize("precision", ["fp32", "bf16"])
-def test_replayed_passes_give_the_plain_ones_gradients_in_any_order(precision):
-    images, labels = pictures(2, 32).cuda(), torch.tensor([1, 2], device="cuda")
-    surrogate = Surrogate(Ensemble([cnn(), Classifier(vit())]).eval().cuda(), images, precision)
-    changes, replays, (first, second) = ChangedPasses(images, METHODS["strong"].features), Replays(), surrogate.members
-    for members, side in [([first], 32), ([second], 24), ([first, second], 32), ([first], 24)] * 2 + [([second], 24)]:
-        settings = (torch.rand(2, 3, side, side, device="cuda"), labels, logit_loss, changes, members)
-        plain, replayed = surrogate.gradient(*settings), surrogate.gradient(*settings, replays)
-        assert (replayed - plain).norm() < 0.02 * plain.norm()
-    assert len(replays._recordings) == 4 and all(replays._recordings.values())
-
-
-class Waiting(torch.nn.Module):
-    def forward(self, images):
-        return images / images.max().item()
-
-
-@needs_gpu
-def test_a_model_that_waits_for_the_gpu_is_attacked_all_the_same():
-    model, images = torch.nn.Sequential(Waiting(), cnn()).eval().cuda(), pictures(4, 32).cuda()
-    targets, attack = wrong_labels(model, images), APT(model, eps=0.2, alpha=0.02, steps=60, seed=0)
-    attack.set_mode_targeted_by_label(quiet=True)
-    assert (model(attack(images, targets)) - model(images))[range(4), targets].min() > 0
-    assert torch.cuda.get_sync_debug_mode() == 0
 
 
 @needs_gpu

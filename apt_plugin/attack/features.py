@@ -12,13 +12,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from apt_plugin.surrogate.int8 import Int8Linear
 from apt_plugin.surrogate.layers import Branch, ConvOutput, Query
 from apt_plugin.surrogate.network import Network
 from plugin_runs.errors import require
 
 Forward = Callable[[Tensor], Tensor]
-WEIGHTED_LAYERS = (nn.Conv2d, nn.Linear, ConvOutput, Int8Linear)
+WEIGHTED_LAYERS = (nn.Conv2d, nn.Linear, ConvOutput)
 
 
 @dataclass(frozen=True)
@@ -87,7 +86,7 @@ class ChangedPasses:
 
         def store(layer: nn.Module, forward: Forward, x: Tensor) -> Tensor:
             y = forward(x)
-            is_deep = isinstance(layer, nn.Linear | Int8Linear) or y.shape[-1] * changes.mix_stride <= size[1]
+            is_deep = isinstance(layer, nn.Linear) or y.shape[-1] * changes.mix_stride <= size[1]
             if is_deep and len(y) == len(self._clean):
                 clean.outputs[layer] = y.clone()
             return y
@@ -108,7 +107,7 @@ class ChangedPasses:
             elif type(layer) is Query:
                 clean.queries.append(layer)
         with _wrapped(recorders):
-            network.logits(network.inputs(self._clean, size))
+            network.logits(self._clean, size)
         require(clean.outputs or not changes.mix_prob, "CFM needs Conv2d or Linear modules, and this model shows none")
         return clean
 

@@ -20,7 +20,6 @@ from apt_plugin.attack.patches import restore_patches
 from apt_plugin.attack.transforms import Transform
 from apt_plugin.attack.transforms.di_ti import smooth
 from apt_plugin.surrogate import Surrogate
-from apt_plugin.surrogate.replay import Replays, replays_pay
 from plugin_runs.errors import ExampleError, require
 
 RANGE_TOLERANCE = 1e-4  # undoing a normalization leaves black and white slightly outside [0, 1]
@@ -86,14 +85,12 @@ def perturb(
     turns = [[member] for member in surrogate.members] if method.takes_turns else [surrogate.members]
     rounds = math.ceil(budget.steps / len(turns))
     kernel = None if method.kernel is None else method.kernel.to(clean)
-    passes_differ = method.features and method.features.mix_prob
-    replays = Replays() if replays_pay(clean, budget.steps) and not passes_differ else None
     with retained_heap(clean):
         for step in range(budget.steps):
             point = adversarial + method.decay * step_size * momentum if method.nesterov else adversarial
             point = point.detach().requires_grad_()
             view = _view(point, clean, method, method.transform_at(step // len(turns), rounds, radius))
-            at_view = surrogate.gradient(view, labels, loss, changed_passes, turns[step % len(turns)], replays)
+            at_view = surrogate.gradient(view, labels, loss, changed_passes, turns[step % len(turns)])
             (gradient,) = torch.autograd.grad(view, point, at_view)
             if kernel is not None:
                 gradient = smooth(gradient, kernel)

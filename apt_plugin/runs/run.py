@@ -166,9 +166,7 @@ class _Job:
         missing = [
             part for member in surrogate.members if method.features for part in method.features.missing_on(member)
         ]
-        first = surrogate.members[0]
-        precision = "int8" if first.is_int8 else precision_name(first.dtype)
-        return {"precision": precision, "missing": list(dict.fromkeys(missing))}
+        return {"precision": precision_name(surrogate.members[0].dtype), "missing": list(dict.fromkeys(missing))}
 
     def _make_attack(self, note_step: Callable[[], object]) -> APT:
         options = self.options

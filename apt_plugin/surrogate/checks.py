@@ -1,4 +1,4 @@
-"""A model's gradient is checked once: that it has one, and that fusion and lower precision keep it."""
+"""A model's gradient is checked once: that it has one, and that fusion and bf16 keep it."""
 
 import logging
 from collections.abc import Callable
@@ -9,7 +9,6 @@ import torch
 from torch import Tensor, fx, nn
 
 from apt_plugin.models.readout import Readout
-from apt_plugin.surrogate import int8
 from apt_plugin.surrogate.fusion import fuse
 from apt_plugin.surrogate.onednn import single_pass
 from plugin_runs.errors import require
@@ -18,13 +17,12 @@ logger = logging.getLogger(__name__)
 
 # Far above fp32 and TF32 rounding, far below the effect of a lost or changed operation.
 LOGIT_TOLERANCE, GRADIENT_TOLERANCE = 0.01, 0.1
-LEAST_COSINE = 0.7
+LEAST_BF16_COSINE = 0.7
 
 
 class Form(NamedTuple):
     is_tuned: bool
     dtype: torch.dtype
-    is_int8: bool = False  # its wide linear layers
 
 
 def autocast(device: torch.device, dtype: torch.dtype) -> AbstractContextManager[Any]:
@@ -32,9 +30,9 @@ def autocast(device: torch.device, dtype: torch.dtype) -> AbstractContextManager
 
 
 def choose_form(
-    model: nn.Module, traced: fx.GraphModule | None, noise: Tensor, sample: Tensor, dtype: torch.dtype, is_auto: bool
+    model: nn.Module, traced: fx.GraphModule | None, noise: Tensor, sample: Tensor, dtype: torch.dtype, may_widen: bool
 ) -> Form:
-    """`noise` and `sample` are inputs of the model. `is_auto` allows another precision than `dtype`."""
+    """`noise` and `sample` are inputs of the model. `may_widen` allows fp32 in place of `dtype`."""
     with torch.no_grad():
         logits = Readout()(model, noise)[:1]  # from a batch, so that a model which mixes its images shows it
     noise = noise[:1]
@@ -51,17 +49,14 @@ def choose_form(
         fused_logits, gradients = _probe(fuse(graph, torch.float32).forward, noise)
         return _close(fused_logits, logits, LOGIT_TOLERANCE) and _close(gradients, gradient, GRADIENT_TOLERANCE)
 
-    def narrows(form: Form) -> bool:
-        net = fuse(traced, form.dtype, form.is_int8).forward if traced and form.is_tuned else model
-        narrow = _probe(net, noise, form.dtype)[1]
-        return bool(torch.cosine_similarity(narrow.flatten(), gradient.flatten(), 0, 1e-30) >= LEAST_COSINE)
+    def narrows() -> bool:
+        _, narrow = _probe(fuse(traced, dtype).forward if traced and is_tuned else model, noise, dtype)
+        return bool(torch.cosine_similarity(narrow.flatten(), gradient.flatten(), 0, 1e-30) >= LEAST_BF16_COSINE)
 
     is_tuned = traced is not None and _holds(lambda: fuses(traced))
-    wide = Form(is_tuned, torch.float32)
-    fastest = Form(is_tuned, dtype, is_auto and is_tuned and dtype == torch.float32 and int8.pays_for(model))
-    if fastest == wide or _holds(lambda: narrows(fastest)):
-        return fastest
-    return wide if is_auto else Form(False, dtype)
+    if dtype == torch.float32 or _holds(narrows):
+        return Form(is_tuned, dtype)
+    return Form(is_tuned, torch.float32) if may_widen else Form(False, dtype)
 
 
 def _holds(check: Callable[[], bool]) -> bool:

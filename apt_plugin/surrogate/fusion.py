@@ -11,7 +11,6 @@ import torch.nn.functional as F
 from torch import Tensor, fx, nn
 
 from apt_plugin.surrogate.branches import ADD_FUNCTIONS, mark, mark_branches
-from apt_plugin.surrogate.int8 import Int8Linear, is_wide
 from apt_plugin.surrogate.layers import ChannelAffine, FusedConv, Query, attention
 from apt_plugin.surrogate.tracing import copy_structure
 
@@ -19,7 +18,7 @@ PASS_THROUGH = (nn.Identity, nn.Dropout, nn.Dropout2d)  # in eval mode
 RELU_FUNCTIONS = (F.relu, torch.relu, torch.relu_, "relu", "relu_")
 
 
-def fuse(traced: fx.GraphModule, dtype: torch.dtype, is_int8: bool = False) -> fx.GraphModule:
+def fuse(traced: fx.GraphModule, dtype: torch.dtype) -> fx.GraphModule:
     """A new graph with its own copy, in `dtype`, of every weight that it changes."""
     net = fx.GraphModule(traced, copy.deepcopy(traced.graph))
     for node in list(net.graph.nodes):
@@ -36,8 +35,6 @@ def fuse(traced: fx.GraphModule, dtype: torch.dtype, is_int8: bool = False) -> f
         module = _module(net, node)
         if _is_plain_conv(module):
             _fuse_conv(net, node, module, dtype)
-        elif is_int8 and is_wide(module):
-            _replace(net, [node], Int8Linear(module), node.args)
         elif type(module) is nn.Linear and dtype != torch.float32:
             _replace(net, [node], _cast_linear(module, dtype), node.args)
         elif module is not None and any(map(_is_plain_conv, module.modules())):

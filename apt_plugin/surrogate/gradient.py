@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack
-from functools import partial
 from typing import Any
 
 import torch
@@ -10,7 +9,6 @@ from torch import Tensor, nn
 
 from apt_plugin.models.classifier import Ensemble
 from apt_plugin.surrogate.network import Network
-from apt_plugin.surrogate.replay import Forward, Replays
 from plugin_runs.errors import require
 
 # Bytes per channel in one CPU pass: eight 330 px images in bf16. It bounds the memory of a large batch.
@@ -59,7 +57,6 @@ class Surrogate:
         loss: Loss,
         around_pass: PassContext | None = None,
         members: Sequence[Network] = (),
-        replays: Replays | None = None,
     ) -> Tensor:
         """Of the loss on the mean logits of `members`, which are all by default."""
         sizes = {member: member.input_size(images) for member in members or self.members}
@@ -67,21 +64,14 @@ class Surrogate:
         if images.is_cpu and all(member.is_tuned for member in sizes):
             per_image = max(size.numel() * member.dtype.itemsize for member, size in sizes.items())
             per_pass = max(1, CPU_PASS_BYTES // per_image)
-        forward: Forward = partial(_mean_logits, list(sizes))
-        if replays and all(member.is_static for member in sizes):
-            forward = partial(replays, tuple(sizes), forward)
         parts = []
         for part, part_labels in zip(images.detach().split(per_pass), labels.split(per_pass), strict=True):
             part.requires_grad_()
             with ExitStack() as changes:
                 for member, size in sizes.items() if around_pass else ():
                     changes.enter_context(around_pass(member, size))  # type: ignore[misc]
-                logits = forward([member.inputs(part, size) for member, size in sizes.items()])
+                logits = torch.stack([member.logits(part, size) for member, size in sizes.items()]).mean(0)
                 value = loss(logits, part_labels).sum()
             require(value.requires_grad, "the loss has no gradient with respect to the images")
             parts.append(torch.autograd.grad(value, part)[0])
         return torch.cat(parts)
-
-
-def _mean_logits(members: Sequence[Network], inputs: Sequence[Tensor]) -> Tensor:
-    return torch.stack([member.logits(own) for member, own in zip(members, inputs, strict=True)]).mean(0)

@@ -15,7 +15,7 @@ from apt_plugin.models.classifier import Classifier, resize
 from apt_plugin.models.readout import Readout
 from apt_plugin.surrogate.checks import Form, autocast, choose_form
 from apt_plugin.surrogate.fusion import fuse
-from apt_plugin.surrogate.tracing import is_wholly_traced, trace
+from apt_plugin.surrogate.tracing import trace
 from plugin_runs.contents import identify
 from plugin_runs.errors import InputError
 from plugin_runs.hardware import choose_dtype, is_out_of_memory
@@ -51,15 +51,13 @@ class Network:
         with private_random_state(images.device, seed=0):
             self.classes = self._count_classes(images[:2])
             wanted = choose_dtype(precision, images.device) if self._model_dtype == torch.float32 else torch.float32
-            traced, sample = trace(bare), self.inputs(images[:2], self._size).detach()
+            traced, sample = trace(bare), self._inputs(images[:2], self._size).detach()
             key = (traced and traced.code, repr(model), sample.shape, sample.device, precision)
             if key not in (forms := _forms.setdefault(model, {})):
-                noise = self.inputs(torch.rand_like(images[:2]), self._size).detach()
-                forms[key] = choose_form(bare, traced, noise, sample, wanted, is_auto=precision == "auto")
-        self.is_tuned, self.dtype, self.is_int8 = forms[key]
-        self._net = _fused_once(model, traced, forms[key]) if traced and self.is_tuned else bare
-        # Whether every pass launches the same kernels. Code that could not be traced may decide otherwise each time.
-        self.is_static = bool(traced and self.is_tuned and is_wholly_traced(traced))
+                noise = self._inputs(torch.rand_like(images[:2]), self._size).detach()
+                forms[key] = choose_form(bare, traced, noise, sample, wanted, may_widen=precision == "auto")
+        self.is_tuned, self.dtype = forms[key]
+        self._net = _fused_once(model, traced, self.dtype) if traced and self.is_tuned else bare
         if not self.is_tuned:
             logger.info("%s cannot be fused, so it runs as it is", type(model).__name__)
 
@@ -68,9 +66,11 @@ class Network:
 
     def own_logits(self, images: Tensor) -> Tensor:
         """The model's own, at its own precision."""
-        return self._readout(self._model, self.inputs(images, images.shape[2:]))
+        return self._readout(self._model, self._inputs(images, images.shape[2:]))
 
-    def logits(self, inputs: Tensor) -> Tensor:
+    def logits(self, images: Tensor, size: torch.Size) -> Tensor:
+        """Of the images, resized to `size`."""
+        inputs = self._inputs(images, size)
         with autocast(self._device, self.dtype):
             # Calling a graph prints a traceback for each size that it refuses.
             return self._readout(self._net.forward if self.is_tuned else self._net, inputs)
@@ -82,8 +82,7 @@ class Network:
             self._input_sizes[size] = wanted if wanted == self._size or self._accepts(views[:2], wanted) else self._size
         return self._input_sizes[size]
 
-    def inputs(self, images: Tensor, size: torch.Size) -> Tensor:
-        """What the model takes, for the images at `size`."""
+    def _inputs(self, images: Tensor, size: torch.Size) -> Tensor:
         return self._preprocess(images if size == images.shape[2:] else resize(images, size)).to(self._model_dtype)
 
     @torch.no_grad()
@@ -99,19 +98,19 @@ class Network:
     def _accepts(self, images: Tensor, size: torch.Size) -> bool:
         try:
             with private_random_state(self._device, seed=0):
-                return self.logits(self.inputs(images, size)).shape[1] == self.classes
+                return self.logits(images, size).shape[1] == self.classes
         except RuntimeError, AssertionError, ValueError:
             return False
 
 
-def _fused_once(model: nn.Module, traced: fx.GraphModule, form: Form) -> fx.GraphModule:
+def _fused_once(model: nn.Module, traced: fx.GraphModule, dtype: torch.dtype) -> fx.GraphModule:
     """The last call's copy, with the weights that it has packed since, if the model is in every way the same."""
     places = [tensor.data_ptr() for tensor in chain(traced.parameters(), traced.buffers())]
     # An attack changes the copy's layers during a pass, so threads cannot share it.
-    key = (traced.code, repr(model), identify(traced), places, form, threading.get_ident())
+    key = (traced.code, repr(model), identify(traced), places, dtype, threading.get_ident())
     known = _fused.get(model)
     if not known or known[0] != key:
-        known = _fused[model] = key, fuse(traced, form.dtype, form.is_int8)
+        known = _fused[model] = key, fuse(traced, dtype)
     return known[1]
 
 

@@ -57,12 +57,6 @@ def trace(model: nn.Module) -> fx.GraphModule | None:
             return fx.GraphModule(root, graph) if is_useful else None
 
 
-def is_wholly_traced(traced: fx.GraphModule) -> bool:
-    """Whether the graph calls only PyTorch's own layers."""
-    layers = (traced.get_submodule(str(node.target)) for node in traced.graph.find_nodes(op="call_module"))
-    return all(type(part).__module__.startswith("torch.nn.") for layer in layers for part in layer.modules())
-
-
 def copy_structure(model: nn.Module) -> nn.Module:
     """New modules around the same weights."""
     return copy.deepcopy(model, {id(tensor): tensor for tensor in chain(model.parameters(), model.buffers())})
