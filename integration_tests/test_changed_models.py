@@ -161,8 +161,10 @@ def test_python_writes_what_the_command_does(project):
     run("python", surrogates=[FIRST], victims=[SECOND], data="photos", steps=2)
     files = [{path.relative_to(name): path for path in Path(name).rglob("*.*")} for name in ("command", "python")]
     assert files[0].keys() == files[1].keys()
-    for name in (name for name in files[0] if name.suffix == ".png" or name.stem == "config"):
+    for name in (name for name in files[0] if name.suffix == ".png"):
         assert files[0][name].read_bytes() == files[1][name].read_bytes()
+    command, python = (RunFolder(name).config("apt") | {"started": None} for name in ("command", "python"))
+    assert command == python
 
 
 UNTOUCHED = """
