@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 DEMO_DIR ?= runs/demo
+# Container images often set this. Each process that a test starts would then compile PyTorch's source again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: setup lock demo test lint bench
 
