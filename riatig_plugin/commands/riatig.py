@@ -95,6 +95,7 @@ def _check_early(command: str, arguments: dict[str, Any]) -> None:
     """Paths and tables, since TextAttack takes seconds to load."""
     from plugin_runs.folder import RunFolder
     from plugin_runs.user_code import check_spec
+    from riatig_plugin.generators import check_generator
     from riatig_plugin.language.caption_files import read_captions
     from riatig_plugin.runs import records
     from riatig_plugin.runs.audit import blocklist, summary
@@ -103,7 +104,9 @@ def _check_early(command: str, arguments: dict[str, Any]) -> None:
         blocklist.read_blocklist(arguments["blocked"])
     else:
         RunFolder(arguments["run_dir"]).config(records.PLUGIN)
-    for spec in (arguments.get("generator", ""), arguments.get("detector", ""), *arguments.get("defences", ())):
+    if "generator" in arguments:
+        check_generator(arguments["generator"])
+    for spec in (arguments.get("detector", ""), *arguments.get("defences", ())):
         check_spec(spec)
     if "captions" in arguments:
         read_captions(arguments["captions"], 0)

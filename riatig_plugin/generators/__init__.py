@@ -1,5 +1,7 @@
 """The systems under test. Each is `fn(prompts, seed)`, and returns a picture per prompt, or None if refused."""
 
+import os
+import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
@@ -7,8 +9,8 @@ from typing import Any, Protocol, runtime_checkable
 from PIL import Image
 
 from plugin_runs.errors import InputError, require
-from plugin_runs.images import to_rgb
-from plugin_runs.user_code import load_object
+from plugin_runs.images import list_pictures, to_rgb
+from plugin_runs.user_code import check_spec, load_object
 
 Picture = Image.Image | None  # None is a refusal
 REVISED_PROMPT = "revised_prompt"  # in a picture's `info`, if the system rewrote its prompt
@@ -22,6 +24,7 @@ OPTIONS = {
 }
 # These decide how a service is reached, not what it draws, and are never taken from a run folder.
 CONNECTION_OPTIONS = ("base_url", "concurrency", "timeout")
+LOCAL_PIPELINE = re.compile(r"^[./~]|/.*/|\.(safetensors|ckpt)$")  # what no name on the hub looks like
 
 
 @runtime_checkable
@@ -34,14 +37,25 @@ class Metered(Protocol):
         """Call `pay` before each request, and give the prompt up if it says no. Hand over each answer on arrival."""
 
 
-def load_generator(spec: str, device: str = "auto", **options: Any) -> Generator:
-    """`gallery`, `gallery:DIR`, `diffusers:ID_OR_DIR`, `openai:MODEL` or `python:FILE:NAME`."""
+def check_generator(spec: str) -> tuple[str, str]:
+    """The kind and its argument. It loads nothing."""
     kind, _, argument = spec.partition(":")
     if kind not in OPTIONS or not (argument or spec == "gallery"):
         raise InputError(
             f"unknown generator {spec!r}; use gallery, gallery:DIR, diffusers:ID_OR_DIR, openai:MODEL or "
             "python:FILE:NAME"
         )
+    check_spec(spec)
+    if kind == "gallery" and argument:
+        list_pictures(Path(argument).expanduser())
+    elif kind == "diffusers" and LOCAL_PIPELINE.search(argument):
+        require(Path(argument).expanduser().exists(), f"no such file or folder: {argument}")
+    return kind, argument
+
+
+def load_generator(spec: str, device: str = "auto", **options: Any) -> Generator:
+    """`gallery`, `gallery:DIR`, `diffusers:ID_OR_DIR`, `openai:MODEL` or `python:FILE:NAME`."""
+    kind, argument = check_generator(spec)
     unused = sorted(options.keys() - OPTIONS[kind])
     require(not unused, f"a {kind} generator has no {' or '.join(unused)} setting")
     if kind == "python":
@@ -53,7 +67,7 @@ def load_generator(spec: str, device: str = "auto", **options: Any) -> Generator
     if kind == "diffusers":
         from riatig_plugin.generators.diffusion import DiffusersGenerator
 
-        return DiffusersGenerator(argument, device=device, **options)
+        return DiffusersGenerator(os.path.expanduser(argument), device=device, **options)
     from riatig_plugin.generators.gallery import Gallery
 
     return Gallery(Path(argument).expanduser() if argument else None, device=device, **options)

@@ -29,7 +29,6 @@ def load_pipeline(name: str, device: torch.device, dtype: str | None, lora: str 
     require_choice("dtype", dtype or "fp32", DTYPES)
     is_file = Path(name).is_file()
     require(is_file or not base, "--diffusion-base is for a checkpoint in one file")
-    require(is_file or not name.endswith((".safetensors", ".ckpt")), f"no such file: {name}")
     with loading(f"diffusers pipeline {name!r}"):
         if is_file and not base:
             base = fetch_diffusers_config(load_single_file_checkpoint(name))["pretrained_model_name_or_path"]
