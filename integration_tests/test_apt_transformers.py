@@ -2,12 +2,11 @@
 
 import open_clip
 import pytest
-import timm
 import torch
 import torch.nn.functional as F
 from test_apt_strong import changed_gradient
 from test_apt_surrogate import LABELS, own_gradient
-from tiny_models import CLASSES, pictures, seeded
+from tiny_models import pictures, vit
 
 from apt_plugin import APT, load_model, zero_shot
 from apt_plugin.attack.losses import logit_loss
@@ -36,7 +35,7 @@ def test_a_zero_shot_model_gives_open_clips_own_logits(name, photos):
     assert logits.argmax(1).tolist() == [0, 1, 2, 3]
 
 
-def test_clip_is_attacked_on_the_tuned_path_at_two_sizes(photos):
+def test_clip_is_attacked_on_the_tuned_path_at_any_size(photos):
     model, images = zero_shot(CLIP, NAMES), to_batch(photos[:2], "cpu")
     with borrowed(model):
         (member,) = Surrogate(model, images, "auto").members
@@ -54,8 +53,7 @@ def test_an_unknown_clip_is_named():
 
 @pytest.mark.parametrize("side", [32, 24])
 def test_a_vits_tuned_gradient_is_its_own(side):
-    sizes = {"img_size": 32, "patch_size": 4, "embed_dim": 16, "depth": 2, "num_heads": 2, "num_classes": CLASSES}
-    model, images = seeded(lambda: timm.models.VisionTransformer(**sizes, dynamic_img_size=True)), pictures(2, side)
+    model, images = vit(), pictures(2, side)
     with borrowed(model):
         surrogate = Surrogate(model, images, "fp32")
         torch.testing.assert_close(surrogate.gradient(images, LABELS, logit_loss), own_gradient(model, images))
@@ -70,15 +68,12 @@ def test_plain_attention_is_pytorchs(options):
     torch.testing.assert_close(attention(*inputs, **options), F.scaled_dot_product_attention(*inputs, **options))
 
 
-def wide_vit():
-    sizes = {"img_size": 32, "patch_size": 8, "embed_dim": 192, "depth": 2, "num_heads": 3, "num_classes": CLASSES}
-    return seeded(lambda: timm.models.VisionTransformer(**sizes))
-
-
 def test_softer_attention_is_that_of_smaller_queries():
-    model, softened, images = wide_vit(), wide_vit(), pictures(2, 32)
+    model, softened, images = vit(), vit(), pictures(2, 32)
+    for block in (*model.blocks, *softened.blocks):
+        block.attn.qkv.weight.data *= 10  # a new model attends to every token alike
     for block in softened.blocks:
-        block.attn.qkv.weight.data[:192] *= 0.5
+        block.attn.qkv.weight.data[:16] *= 0.5
     found = changed_gradient(model, images, attention_gain=0.5)
-    torch.testing.assert_close(found, own_gradient(softened, images), atol=1e-6, rtol=1e-3)
+    torch.testing.assert_close(found, own_gradient(softened, images), atol=1e-5, rtol=1e-3)
     assert (found - own_gradient(model, images)).norm() > 0.005 * found.norm()

@@ -4,10 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-import timm
 import torch
 from tiny_generators import save_pipeline, sdxl, stable_diffusion
-from tiny_models import CLASSES, cnn, other_cnn, pictures, save_pictures, seeded, wrong_labels
+from tiny_models import cnn, other_cnn, pictures, save_pictures, vit, wrong_labels
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
@@ -24,11 +23,6 @@ from riatig_plugin.generators.white_box import word_gradient_norms
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 WARM_UP, STEPS = 12, 24  # the first pass at each size measures the model
-
-
-def vit():
-    sizes = {"img_size": 32, "patch_size": 4, "embed_dim": 16, "depth": 2, "num_heads": 2, "num_classes": CLASSES}
-    return seeded(lambda: timm.models.VisionTransformer(**sizes, dynamic_img_size=True))
 
 
 class Crossings(TorchDispatchMode):

@@ -55,6 +55,13 @@ def cnn(seed=0):
     return seeded(Residual, seed)
 
 
+def vit():
+    from timm.models import VisionTransformer  # most processes that load this file need no timm
+
+    sizes = {"img_size": 32, "patch_size": 4, "embed_dim": 16, "depth": 2, "num_heads": 2, "num_classes": CLASSES}
+    return seeded(lambda: VisionTransformer(**sizes, dynamic_img_size=True))
+
+
 def other_cnn():
     return cnn(seed=1)
 
