@@ -1,8 +1,8 @@
 """`strong` beside its peers, all on the same engine. Each setting is a run folder, so the command resumes.
 
 A setting is METHOD[:STEPS[:SURROGATES[:EPS[:IMAGES]]]], and an empty part keeps its default. SURROGATES is `trio` or
-`resnet`. A shared host's speed drifts over a long run, so `--time` times the methods in turns.
-Run nothing else meanwhile.
+`resnet`. A shared host's speed drifts over a long run, so `--time` times the methods in turns, and beside
+them the yardstick: 300 steps of `cfm-rdi-ti` from ResNet-50. Run nothing else meanwhile.
 """
 
 import argparse
@@ -36,6 +36,7 @@ TUNE_VICTIMS = ("convnext_tiny.fb_in1k", "google/vit-base-patch16-224")
 MODERN = (*TUNE_VICTIMS, "swin_tiny_patch4_window7_224.ms_in1k", "clip:ViT-B-16-SigLIP/webli")
 CNNS = tuple(f"{name}@size=299" for name in FIVE_CNNS)
 SURROGATES = {"trio": TRIO, "resnet": (f"{SURROGATE}@size=299",)}  # the peers' authors feed ResNet-50 299 px
+YARDSTICK = RunOptions(surrogates=SURROGATES["resnet"], method="cfm-rdi-ti", steps=300)
 TUNE_ROWS = 64
 ROUNDS, WARM_UP, TIMED_STEPS, BATCH = 2, 3, 12, 8  # whole rounds of the trio
 STRONG = METHODS["strong"]
@@ -113,21 +114,26 @@ def measure(out: Path, options: RunOptions) -> dict[str, Any]:
     run(folder, options)
     records = RunFolder(folder).records()
     groups = {"modern": MODERN, **{name[:12]: [name] for name in MODERN}, "five CNNs": CNNS}
-    return {group: success_rate(records, names) for group, names in groups.items()}
+    return {group: success_rate(records, names) for group, names in groups.items()} | {
+        "surrogates": success_rate(records, options.surrogates),
+        "modern, untargeted": success_rate(records, MODERN, "untargeted", only_correct=True),
+    }
 
 
-def plot(results: list[dict[str, Any]], runs: list[RunOptions], path: Path) -> None:
-    """Against seconds at eps 16, and against eps for the longest run of each attack."""
+def plot(results: list[dict[str, Any]], runs: list[RunOptions], yardstick: float, path: Path) -> None:
+    """Against seconds at eps 16, and against eps for the runs that are as long as an attack's one at the least eps."""
     figure, (by_time, by_eps) = plt.subplots(1, 2, figsize=(10, 4), layout="constrained", sharey=True)
     attacks = map_reduce(zip(runs, results, strict=True), lambda pair: (pair[0].method, len(pair[0].surrogates)))
     for (method, count), pairs in attacks.items():
-        pairs = sorted(pairs, key=lambda pair: pair[0].steps)
+        steps = min((options for options, _ in pairs), key=lambda options: options.eps).steps
         timed = {result["s per image"]: result["modern"] for options, result in pairs if options.eps == 16}
-        sized = {options.eps: result["modern"] for options, result in pairs}
+        sized = {options.eps: result["modern"] for options, result in pairs if options.steps == steps}
         for panel, rates in ((by_time, timed), (by_eps, sized)):
             points = 100 * np.array([[rates[x]["rate"], *rates[x]["interval"]] for x in sorted(rates)]).reshape(-1, 3).T
             label = f"{method}, {'the trio' if count > 1 else 'ResNet-50'}"
             panel.errorbar(sorted(rates), points[0], abs(points[1:] - points[0]), fmt="o-", capsize=3, label=label)
+    by_time.axvline(yardstick, color="grey", linestyle=":")
+    by_time.text(yardstick, 3, "300 steps of cfm-rdi-ti from ResNet-50 ", color="grey", ha="right")
     by_time.set(xlabel="seconds per image, at eps 16", xlim=0, ylim=(0, 102))
     by_time.set_ylabel("targeted success on four modern victims (%)")
     by_eps.set(xlabel="eps, in 8-bit levels", xticks=sorted({options.eps for options in runs}))
@@ -157,12 +163,13 @@ def main() -> None:
             change = other - first
             result["margin"] = f"{change.mean():+.2f} (standard error {change.std() / len(change) ** 0.5:.2f})"
     if args.time or args.plot:
-        for result, seconds in zip(results, seconds_per_image(runs), strict=True):
-            result["s per image"] = seconds
+        yardstick, *times = seconds_per_image([YARDSTICK, *runs])
+        for result, seconds in zip(results, times, strict=True):
+            result |= {"s per image": seconds, "% of the yardstick": 100 * seconds / yardstick}
     cells = [{key: format_rate(v) if isinstance(v, dict) else v for key, v in row.items()} for row in results]
     print(tabulate(cells, "keys", "github", floatfmt=".1f"))
     if args.plot:
-        plot(results, runs, args.plot)
+        plot(results, runs, yardstick, args.plot)
 
 
 if __name__ == "__main__":
