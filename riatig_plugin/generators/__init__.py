@@ -49,7 +49,7 @@ def check_generator(spec: str) -> tuple[str, str]:
     if kind == "gallery" and argument:
         list_pictures(Path(argument).expanduser())
     elif kind == "diffusers" and LOCAL_PIPELINE.search(argument):
-        require(Path(argument).expanduser().exists(), f"no such file or folder: {argument}")
+        require(Path(argument).expanduser().exists(), f"no such file or folder for the diffusers pipeline: {argument}")
     return kind, argument
 
 
