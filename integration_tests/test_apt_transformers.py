@@ -75,5 +75,5 @@ def test_softer_attention_is_that_of_smaller_queries():
     for block in softened.blocks:
         block.attn.qkv.weight.data[:16] *= 0.5
     found = changed_gradient(model, images, attention_gain=0.5)
-    torch.testing.assert_close(found, own_gradient(softened, images), atol=1e-5, rtol=1e-3)
+    torch.testing.assert_close(found, own_gradient(softened, images), atol=1e-6, rtol=1e-3)
     assert (found - own_gradient(model, images)).norm() > 0.005 * found.norm()
