@@ -37,25 +37,29 @@ class Metered(Protocol):
         """Call `pay` before each request, and give the prompt up if it says no. Hand over each answer on arrival."""
 
 
-def check_generator(spec: str) -> tuple[str, str]:
-    """The kind and its argument. It loads nothing."""
+def check_generator(spec: str) -> None:
+    """For a command that has yet to load its libraries. It finds what `load_generator` would refuse in a path."""
+    kind, argument = _parse(spec)
+    check_spec(spec)
+    if kind == "gallery" and argument:
+        list_pictures(Path(argument).expanduser())
+
+
+def _parse(spec: str) -> tuple[str, str]:
     kind, _, argument = spec.partition(":")
     if kind not in OPTIONS or not (argument or spec == "gallery"):
         raise InputError(
             f"unknown generator {spec!r}; use gallery, gallery:DIR, diffusers:ID_OR_DIR, openai:MODEL or "
             "python:FILE:NAME"
         )
-    check_spec(spec)
-    if kind == "gallery" and argument:
-        list_pictures(Path(argument).expanduser())
-    elif kind == "diffusers" and LOCAL_PIPELINE.search(argument):
+    if kind == "diffusers" and LOCAL_PIPELINE.search(argument):
         require(Path(argument).expanduser().exists(), f"no such file or folder for the diffusers pipeline: {argument}")
     return kind, argument
 
 
 def load_generator(spec: str, device: str = "auto", **options: Any) -> Generator:
     """`gallery`, `gallery:DIR`, `diffusers:ID_OR_DIR`, `openai:MODEL` or `python:FILE:NAME`."""
-    kind, argument = check_generator(spec)
+    kind, argument = _parse(spec)
     unused = sorted(options.keys() - OPTIONS[kind])
     require(not unused, f"a {kind} generator has no {' or '.join(unused)} setting")
     if kind == "python":
