@@ -29,6 +29,13 @@ def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: not item.name.startswith(("test_twenty_kills", "test_a_call_leaves")))
 
 
+@pytest.fixture(scope="session", autouse=True)
+def recalled():
+    from recall import recall_answers
+
+    recall_answers()
+
+
 @pytest.fixture(autouse=True)
 def seeded():
     torch.manual_seed(0)

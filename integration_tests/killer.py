@@ -21,7 +21,10 @@ plugin, kills, *arguments, folder = sys.argv[1:]
 if plugin == "apt":
     from apt_plugin.cli import main
 else:
+    from recall import recall_answers
     from textattack.commands.textattack_cli import main
+
+    recall_answers()  # so more of the kills land in our own code
 
 
 def run(name):
