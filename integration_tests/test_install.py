@@ -80,7 +80,7 @@ def test_the_wheel_owns_the_hook_and_holds_the_data_files(tmp_path):
     data |= {"riatig_plugin/language/taxonomy.tsv", "riatig_plugin/runs/outcomes.py", "apt_plugin/runs/run.py"}
     data |= {
         "plugin_runs/templates/page.html",
-        *(path.relative_to(ROOT).as_posix() for path in ROOT.glob("riatig_plugin/trial/indexes/*")),
+        *(path.relative_to(ROOT).as_posix() for path in ROOT.glob("riatig_plugin/indexes/*.safetensors")),
         *(f"{name}_plugin/templates/{page}.html" for name in ("apt", "riatig") for page in ("report", "audit")),
     }
     assert {"riatig_apt.pth", "_riatig_hook.py", *data} <= owned

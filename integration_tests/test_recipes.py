@@ -9,7 +9,6 @@ import toy_generator
 
 from apt_plugin.data.pictures import to_pictures
 from plugin_runs.folder import RunFolder
-from riatig_plugin.generators import pictures
 
 RECIPES = Path(__file__).parents[1] / "recipes"
 FIRST, SECOND = (f"python:{Path(tiny_models.__file__).resolve()}:{name}" for name in ("cnn", "other_cnn"))
@@ -41,9 +40,7 @@ def test_art_pipeline(recipe):
     assert "eps 0: 0 of 2" in output and "eps 16: 2 of 2" in output
 
 
-def test_riatig_own_generator(recipe, monkeypatch):
-    # A CPU takes minutes to index the whole gallery. These are a few animals, a few foods and a few vehicles.
-    monkeypatch.setattr(pictures, "EMOJI_RANGES", ((0x1F404, 0x1F408), (0x1F34C, 0x1F34F), (0x1F680, 0x1F683)))
+def test_riatig_own_generator(recipe):
     assert "SuccessfulAttackResult" in recipe("riatig_own_generator.py")
 
 

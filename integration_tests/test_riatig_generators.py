@@ -27,6 +27,13 @@ def test_a_gallery_finds_pictures_and_indexes_them_once(tmp_path, monkeypatch):
     assert {gallery(["a cow"], seed)[0] == twin for seed in range(12)} == {True, False}
 
 
+def test_the_built_in_gallery_needs_no_indexing(tmp_path, monkeypatch):
+    monkeypatch.setenv("RIATIG_APT_CACHE", str(tmp_path))
+    monkeypatch.setattr(ClipEncoder, "embed_images", None)
+    drawings = [EmojiPictures().draw(character) for character in THINGS.values()]
+    assert load_generator("gallery")(list(THINGS), 0) == drawings
+
+
 def test_cutting_the_padding_keeps_the_text_embedding():
     encoder = shared_encoder(ATTACK_CLIP, torch.device("cpu"), torch.float32)
     expected = encoder.model.encode_text(encoder._tokenizer([SOURCE, CAPTION]), normalize=True)

@@ -8,10 +8,11 @@ from toy_generator import drawing
 
 from plugin_runs.clip import ATTACK_CLIP, quick_encoder
 from riatig_plugin.evaluation.distractors import near_miss_distractors
+from riatig_plugin.indexes import shipped_index
 from riatig_plugin.language.subjects import read_subject, with_article
 from riatig_plugin.runs.audit.fix import FILTER_ENCODER
 from riatig_plugin.trial.fairness import control_prompts, is_describable, is_in_vocabulary
-from riatig_plugin.trial.lens import lens_of, shipped_index
+from riatig_plugin.trial.lens import common_phrases, lens_of
 from riatig_plugin.trial.recogniser import RECOGNISER, Recogniser
 from riatig_plugin.trial.rivals import common_things, find_rivals
 from riatig_plugin.trial.rules import shows
@@ -98,6 +99,6 @@ def test_which_subjects_can_be_tested_fairly():
 @pytest.mark.parametrize("name", [RECOGNISER, FILTER_ENCODER])
 def test_a_shipped_index_is_the_encoders_own(name):
     lens, rows = lens_of(quick_encoder(name, torch.device("cpu"))), [0, 700, 1400, len(common_things()) - 1]
-    assert shipped_index(name).is_file()
+    assert shipped_index(name, common_phrases()).is_file()
     fresh = lens.phrases(*(with_article(common_things()[row]) for row in rows))
     assert (lens.common_things[rows] * fresh).sum(1).min() > 0.995

@@ -9,8 +9,8 @@ from tqdm import trange
 from plugin_runs.clip import ClipEncoder
 from plugin_runs.folder import derive_seed
 from plugin_runs.hardware import choose_device, choose_dtype
-from plugin_runs.indexes import cached_index
 from riatig_plugin.generators.pictures import EmojiPictures, FolderPictures
+from riatig_plugin.indexes import encoder_index
 
 GALLERY_ENCODER = "ViT-B-16-SigLIP/webli"
 CLOSE_MATCH = 0.01  # the seed picks among the pictures within this cosine of the best
@@ -21,8 +21,7 @@ class Gallery:
         self._pictures = EmojiPictures() if folder is None else FolderPictures(folder)
         where = choose_device(device)
         self._encoder = ClipEncoder(encoder, where, choose_dtype("auto", where))
-        key = (self._pictures.identity, encoder, str(self._encoder.dtype))
-        self._index = cached_index("gallery", key, self._build_index)
+        self._index = encoder_index("gallery", self._encoder, self._pictures.identity, self._build_index)
         self.identity = {"kind": "gallery", "encoder": encoder, "pictures": self._pictures.identity}
 
     def __call__(self, prompts: list[str], seed: int) -> list[Image.Image]:
