@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from plugin_runs.clip import ClipEncoder
-from plugin_runs.indexes import cached_index
+from riatig_plugin.indexes import encoder_index
 from riatig_plugin.language.lexicon import content_words
 from riatig_plugin.language.neighbours import ordinary_words, sentence_encoder, word_vectors
 from riatig_plugin.trial.measure import SCALE
@@ -102,4 +102,4 @@ def _imagine(caption: Tensor, common_things: Tensor) -> Tensor:
 @cache
 def _word_index(encoder: ClipEncoder) -> Tensor:
     texts = [f"a photo of {word}" for word in ordinary_words()]
-    return cached_index("words", (encoder.name, str(encoder.dtype), texts), lambda: encoder.embed_texts(texts))
+    return encoder_index("words", encoder, texts, lambda: encoder.embed_texts(texts))
