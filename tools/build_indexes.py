@@ -1,4 +1,4 @@
-"""Writes the package's missing indexes. Run it when the common things, the drawings or a default encoder change."""
+"""Writes the package's indexes. Run it when the common things, the drawings or a default encoder change."""
 
 from collections.abc import Callable
 
@@ -15,9 +15,8 @@ from riatig_plugin.trial.recogniser import RECOGNISER
 
 
 def ship(name: str, contents: object, build: Callable[[ClipEncoder], torch.Tensor]) -> None:
-    if not (path := shipped_index(name, contents)).is_file():
-        index = build(ClipEncoder(name, torch.device("cpu"), torch.float32))
-        save_file({"index": index.half()}, path, {"encoder": name})
+    index = build(ClipEncoder(name, torch.device("cpu"), torch.float32))
+    save_file({"index": index.half()}, shipped_index(name, contents), {"encoder": name})
 
 
 for name in (RECOGNISER, FILTER_ENCODER):
